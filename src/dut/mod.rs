@@ -1,0 +1,1 @@
+//! The gateways: their tunnel, and how it is applied and undone.

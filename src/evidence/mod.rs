@@ -1,0 +1,1 @@
+//! What the gateways themselves saw of a trial.

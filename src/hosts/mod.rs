@@ -1,0 +1,1 @@
+//! Host-to-host throughput with iperf3.

@@ -1,0 +1,44 @@
+//! Signals as a flag that long jobs poll, so that each ends by cleaning up after itself.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+
+/// Turns Ctrl-C, a hang-up and SIGTERM into [`signal`].
+pub fn install() -> Result<()> {
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register_usize(signal, Arc::clone(&SIGNAL), signal as usize)?;
+    }
+    Ok(())
+}
+
+/// Acts as if `signal` had arrived, unless one already has.
+pub fn request(signal: i32) {
+    let _ = SIGNAL.compare_exchange(0, signal as usize, Ordering::SeqCst, Ordering::SeqCst);
+}
+
+/// The signal that asked us to stop, if any.
+pub fn signal() -> Option<u8> {
+    u8::try_from(SIGNAL.load(Ordering::Relaxed)).ok().filter(|&signal| signal != 0)
+}
+
+/// Fails once a signal has asked us to stop.
+pub fn check() -> Result<()> {
+    if let Some(signal) = signal() {
+        bail!("interrupted by signal {signal}");
+    }
+    Ok(())
+}
+
+/// Sleeps for `duration`, or until a signal asks us to stop.
+pub fn sleep(duration: Duration) {
+    let start = Instant::now();
+    while signal().is_none() && start.elapsed() < duration {
+        std::thread::sleep(duration.saturating_sub(start.elapsed()).min(Duration::from_millis(20)));
+    }
+}

@@ -1,0 +1,1 @@
+//! Disposable topologies in namespaces and virtual machines.

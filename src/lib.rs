@@ -1,0 +1,25 @@
+//! A VPN gateway benchmark: finds the highest load that a gateway forwards, and what limits it.
+
+pub mod measure;
+pub mod units;
+
+mod cli;
+mod console;
+mod dut;
+mod evidence;
+mod hosts;
+mod input;
+mod interrupt;
+mod lab;
+mod plan;
+mod procedure;
+mod report;
+mod result;
+mod search;
+mod simulate;
+mod sweep;
+mod tuning;
+mod verdict;
+mod wire;
+
+pub use cli::run_command_line;

@@ -1,0 +1,268 @@
+//! What a trial is asked to do and what it saw. Every benchmark is a strategy over [`Measurer`].
+
+use std::time::Duration;
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::units::{Family, FrameMix, Mbps, Pps};
+
+/// Something that offers a load to a gateway and counts what it forwards.
+pub trait Measurer {
+    /// What is being measured, and with what.
+    fn setup(&self) -> &Setup;
+
+    /// Changes the frames that later trials send.
+    fn set_frames(&mut self, frames: FrameMix) -> Result<()>;
+
+    /// Sends a few frames to learn whether, and how, the path carries them.
+    ///
+    /// Waits at most `patience` for the first to come back. None coming back is not an error.
+    fn probe(&mut self, patience: Duration) -> Result<Probe>;
+
+    /// Runs one trial, and returns once its frames have drained and the gateway has settled.
+    fn measure(&mut self, request: &Request) -> Result<Outcome>;
+
+    /// Sends nothing for a while.
+    fn rest(&mut self, duration: Duration);
+}
+
+/// The conditions that hold for all trials of a [`Measurer`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Setup {
+    /// The IP version of the frames.
+    pub family: Family,
+    /// Their sizes.
+    pub frames: FrameMix,
+    /// The speed of the tester's slower port, where it has a real one.
+    pub port_speed: Option<Mbps>,
+    /// Which way the frames go.
+    pub direction: Direction,
+    /// How many flows they are spread over.
+    pub flows: u32,
+    /// How they are sent, such as `af-xdp` or `simulated`.
+    pub engine: String,
+    /// False where counts come from the gateway's own counters, which cannot show zero loss.
+    pub exact: bool,
+}
+
+impl Setup {
+    /// One exactly counted flow in the forward direction, on ports of unknown speed.
+    pub fn new(family: Family, frames: FrameMix, engine: &str) -> Self {
+        Self {
+            family,
+            frames,
+            port_speed: None,
+            direction: Direction::Forward,
+            flows: 1,
+            engine: engine.to_owned(),
+            exact: true,
+        }
+    }
+}
+
+/// Which way frames cross the gateway.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Direction {
+    /// From the transmit port to the receive port: the DUT encrypts.
+    #[default]
+    Forward,
+    /// The other way: the DUT decrypts.
+    Reverse,
+    /// Both at once, each at the trial's load.
+    Both,
+}
+
+/// One trial to run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Request {
+    /// The load to offer, in each direction.
+    pub load: Pps,
+    /// For how long. A burst of N frames is N / `load` seconds long.
+    pub duration: Duration,
+    /// A second load and duration that follow with no gap (RFC 2544 §26.5).
+    pub then: Option<(Pps, Duration)>,
+    /// Whether to sample the delay of frames.
+    pub latency: bool,
+}
+
+impl Request {
+    /// One steady load.
+    pub fn new(load: Pps, duration: Duration) -> Self {
+        Self { load, duration, then: None, latency: false }
+    }
+}
+
+/// What one trial saw.
+///
+/// When both directions run, this is the one that forwarded less, and holds the other.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The load asked for.
+    pub offered: Pps,
+    /// How long frames were sent. A slow generator never stretches it.
+    pub duration: Duration,
+    /// The way these frames went: never [`Direction::Both`].
+    pub direction: Direction,
+    /// Frames that left the port.
+    pub sent: u64,
+    /// Whole, distinct frames of this trial that came through the gateway.
+    pub received: u64,
+    /// The rate of arrivals in the steady part of the trial. Never above [`Self::sent_rate`].
+    pub forwarded: Pps,
+    /// Each second of the trial; the last may be a part of one.
+    pub seconds: Vec<Second>,
+    /// The counts so far at up to a few thousand evenly spaced moments.
+    pub timeline: Vec<Sample>,
+    /// What went wrong in the tester itself.
+    pub tester: TesterFaults,
+    /// What the path did to frames, other than lose them.
+    pub damage: Damage,
+    /// The sampled delays, if they were asked for and any sample came back.
+    pub latency: Option<Latency>,
+    /// Whether a signal cut the trial short.
+    pub interrupted: bool,
+    /// The other direction, when both ran.
+    pub other_direction: Option<Box<Outcome>>,
+}
+
+impl Outcome {
+    /// The load that really left the port.
+    pub fn sent_rate(&self) -> Pps {
+        if self.duration.is_zero() {
+            return Pps(0.0);
+        }
+        Pps(self.sent as f64 / self.duration.as_secs_f64())
+    }
+
+    /// Frames that were sent and never came back.
+    pub fn lost(&self) -> u64 {
+        self.sent.saturating_sub(self.received)
+    }
+}
+
+/// One second of a trial.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Second {
+    /// Frames sent in it.
+    pub sent: u64,
+    /// Frames that arrived in it.
+    pub received: u64,
+    /// Frames lost in it, not counting those in flight. All seconds add up to the trial's loss.
+    pub lost: u64,
+}
+
+/// The counts of a trial up to one moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Sample {
+    /// The time since the trial began.
+    pub at: Duration,
+    /// Frames sent by then.
+    pub sent: u64,
+    /// Frames received by then.
+    pub received: u64,
+}
+
+/// The tester's own troubles in a trial, which must not be blamed on the gateway.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct TesterFaults {
+    /// Frames that the transmit port took and did not send. They are not in `sent`.
+    pub transmit_drops: u64,
+    /// Frames of any kind that reached the receive port and were dropped before being counted.
+    pub receive_drops: u64,
+    /// Ethernet pause frames that the transmit port received: the gateway pushed back.
+    pub pauses_received: u64,
+    /// Ethernet pause frames that the receive port sent: the tester pushed back.
+    pub pauses_sent: u64,
+    /// The longest that a sender was kept from sending, in milliseconds.
+    pub longest_stall_ms: f64,
+}
+
+/// What the path did to a trial's frames.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Damage {
+    /// Extra copies. They are not in `received`.
+    pub duplicated: u64,
+    /// Frames that arrived after a later one of their flow. They are in `received`.
+    pub reordered: u64,
+    /// Frames with a wrong length, tag or checksum. They are not in `received`.
+    pub corrupted: u64,
+    /// Frames that arrived in fragments. They are not in `received`.
+    pub fragmented: u64,
+    /// Flows that were sent frames and delivered none.
+    pub silent_flows: u64,
+}
+
+/// One-way delay through the gateway, in microseconds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Latency {
+    /// How many frames were timed.
+    pub samples: u64,
+    /// Their delays.
+    pub delay_us: Percentiles,
+    /// The differences in delay between successive samples (RFC 3393).
+    pub jitter_us: Percentiles,
+    /// Where and with which clock the two times were taken.
+    pub stamped: String,
+    /// The median time that the tester itself took to hand a timed frame to the port.
+    pub floor_us: f64,
+}
+
+/// A distribution in brief.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Percentiles {
+    /// The smallest value.
+    pub min: f64,
+    /// The mean.
+    pub mean: f64,
+    /// The median.
+    pub p50: f64,
+    /// The 90th percentile.
+    pub p90: f64,
+    /// The 99th percentile.
+    pub p99: f64,
+    /// The 99.9th percentile.
+    pub p999: f64,
+    /// The largest value.
+    pub max: f64,
+}
+
+/// What a few slow frames showed of the path.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Probe {
+    /// The trials that it took.
+    pub trials: Vec<Outcome>,
+    /// If no frame came back: the likeliest cause and the next step, as a sentence.
+    pub failure: Option<String>,
+    /// The MTU in an ICMP too-big answer to frames with DF set. Frames that still came back
+    /// were fragmented on the way.
+    pub path_mtu: Option<u16>,
+}

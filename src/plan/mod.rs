@@ -1,0 +1,1 @@
+//! Plans: one TOML file that describes a benchmark.

@@ -1,0 +1,1 @@
+//! The benchmarks: strategies over a measurer.

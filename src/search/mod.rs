@@ -1,0 +1,1 @@
+//! Which trial to run next, and when to stop.

@@ -1,0 +1,1 @@
+//! A modelled gateway in virtual time.

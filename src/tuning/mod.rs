@@ -1,0 +1,1 @@
+//! CPU and IRQ placement on the gateways.

@@ -1,0 +1,1 @@
+//! Whether a trial is valid, and what limited a result.
