@@ -1,1 +1,5 @@
-//! What the gateways themselves saw of a trial.
+//! What the gateways' own counters add to a result: proof of encryption, and where the CPU went.
+
+mod record;
+
+pub use record::{CoreUse, CpuTime, Encryption, Evidence, GatewayEvidence, Machine, Nic, SaUse};

@@ -1,0 +1,140 @@
+//! What the gateways themselves showed of a run, as it is stored in a result.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What both gateways showed of one search.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Evidence {
+    pub encryption: Encryption,
+    /// The index in `trials` of the trial that `cores` and `sas` describe.
+    pub trial: Option<usize>,
+    /// How often the SAs were replaced before their sequence numbers ran out.
+    pub renewals: u32,
+    /// The DUT, then the reference endpoint.
+    pub gateways: Vec<GatewayEvidence>,
+}
+
+/// Whether the traffic is known to have gone through the SAs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Encryption {
+    /// The SAs' counters cover all that was received.
+    Verified,
+    /// There were no SA counters to check, as with WireGuard or OpenVPN.
+    NotVerified,
+    /// A baseline, sent in clear on purpose.
+    Clear,
+}
+
+impl Encryption {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Verified => "encryption verified by SA counters",
+            Self::NotVerified => "encryption not verified",
+            Self::Clear => "clear text",
+        }
+    }
+}
+
+/// One machine, and what it did under load.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct GatewayEvidence {
+    /// `dut` or `reference`.
+    pub role: String,
+    pub machine: Machine,
+    pub cores: Vec<CoreUse>,
+    /// The SAs that carried anything.
+    pub sas: Vec<SaUse>,
+    /// The kernel's IPsec error counters that rose during the run, and by how much.
+    pub ipsec_errors: BTreeMap<String, u64>,
+}
+
+/// Hardware and settings that bear on a result. Null is what could not be read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Machine {
+    /// The distribution and the kernel.
+    pub os: String,
+    pub cpu: Option<String>,
+    /// Logical CPUs.
+    pub cpus: u32,
+    pub governor: Option<String>,
+    pub nics: Vec<Nic>,
+    /// The kernel's drivers for the SAs' algorithms, such as `rfc4106-gcm-aesni`.
+    pub crypto_drivers: Vec<String>,
+    /// Packet-filter rules that are loaded. Zero means that the firewall is off.
+    pub firewall_rules: Option<u64>,
+    /// Connections being tracked; null where tracking is not loaded.
+    pub conntrack_entries: Option<u64>,
+    /// tuned's active profile; null where tuned is not running.
+    pub tuned_profile: Option<String>,
+}
+
+/// One network port.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Nic {
+    pub name: String,
+    pub driver: Option<String>,
+    /// Its product name, or else its vendor and device numbers.
+    pub model: Option<String>,
+    pub speed_mbps: Option<u64>,
+    pub mtu: Option<u32>,
+    pub receive_queues: Option<u32>,
+    pub numa_node: Option<u32>,
+    /// Which of TSO, GSO, GRO, LRO and ESP offload are on.
+    pub offloads: Vec<String>,
+}
+
+/// How one logical CPU spent the time under load.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CoreUse {
+    pub cpu: u32,
+    #[serde(flatten)]
+    pub time: CpuTime,
+}
+
+/// CPU time by class, in cores: one core's classes add up to 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CpuTime {
+    pub user: f64,
+    pub system: f64,
+    pub irq: f64,
+    pub softirq: f64,
+    /// Time that a hypervisor gave to others.
+    pub steal: f64,
+    pub idle: f64,
+}
+
+impl CpuTime {
+    /// The time spent working.
+    pub fn busy(&self) -> f64 {
+        self.user + self.system + self.irq + self.softirq
+    }
+
+    /// The sum over `cores`.
+    pub fn total(cores: &[CoreUse]) -> Self {
+        let sum = |class: fn(&Self) -> f64| cores.iter().map(|core| class(&core.time)).sum();
+        Self {
+            user: sum(|time| time.user),
+            system: sum(|time| time.system),
+            irq: sum(|time| time.irq),
+            softirq: sum(|time| time.softirq),
+            steal: sum(|time| time.steal),
+            idle: sum(|time| time.idle),
+        }
+    }
+}
+
+/// What one SA carried.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SaUse {
+    pub spi: u32,
+    pub source: std::net::IpAddr,
+    pub destination: std::net::IpAddr,
+    pub packets: u64,
+    pub bytes: u64,
+}

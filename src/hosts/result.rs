@@ -1,0 +1,64 @@
+//! One host-to-host run, as it is stored. Its rates are TCP or UDP payload, never frames.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::settings::Protocol;
+use crate::evidence::{CpuTime, Encryption, GatewayEvidence};
+use crate::measure::Direction;
+use crate::units::{Family, Mbps};
+use crate::wire::esp::Cipher;
+
+/// One combination of the plan's lists.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+pub struct HostsPoint {
+    pub protocol: Protocol,
+    pub direction: Direction,
+    /// Parallel streams in each SA.
+    pub streams: u16,
+    pub family: Family,
+    /// Null for the clear-text baseline.
+    pub cipher: Option<Cipher>,
+    /// Pairs of addresses; each has a pair of SAs, unless in clear.
+    pub sas: u16,
+}
+
+/// One run of one point.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HostsResult {
+    pub format: u32,
+    pub point: HostsPoint,
+    pub seconds: f64,
+    /// Payload that arrived, over all SAs and both directions.
+    pub payload_mbps: Mbps,
+    /// TCP segments sent again; null for UDP.
+    pub retransmits: Option<u64>,
+    /// UDP datagrams that did not arrive; null for TCP.
+    pub lost_datagrams: Option<u64>,
+    pub per_sa: Vec<SaThroughput>,
+    pub encryption: Encryption,
+    /// The DUT, which runs the clients, then the reference endpoint.
+    pub hosts: Vec<HostUse>,
+    pub warnings: Vec<String>,
+}
+
+/// What one pair of addresses carried.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SaThroughput {
+    pub payload_mbps: Mbps,
+    pub retransmits: Option<u64>,
+}
+
+/// What a run cost one host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HostUse {
+    pub iperf3_version: String,
+    /// The CPUs that each iperf3 process was held to.
+    pub iperf3_cpus: Vec<crate::tuning::CpuSet>,
+    /// Summed over all CPUs.
+    pub cpu_cores: CpuTime,
+    #[serde(flatten)]
+    pub evidence: GatewayEvidence,
+}
