@@ -1,0 +1,83 @@
+//! The `[sweep]` section of a plan: what varies from one point to the next.
+
+use std::collections::HashSet;
+use std::hash::Hash;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::sizes::{SizeLayer, SizeList};
+use crate::measure::Direction;
+use crate::units::Family;
+use crate::wire::esp::Cipher;
+
+/// The most points, which is series times repeats, in one result folder.
+pub const MAX_POINTS: usize = 100_000;
+const MAX_NAME_CHARS: usize = 80;
+
+/// Every combination of the lists is measured. An empty list keeps the rest of the plan's value.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SweepPlan {
+    /// The heading of the report.
+    pub title: Option<String>,
+    /// What a reader of the report must know about the lab.
+    pub description: Option<String>,
+    pub sizes: SizeList,
+    pub sizes_are: SizeLayer,
+    pub ciphers: Vec<Cipher>,
+    pub families: Vec<Family>,
+    pub sa_counts: Vec<u32>,
+    pub directions: Vec<Direction>,
+    /// `[false, true]` measures without and with the plan's pinning.
+    pub pinning: Vec<bool>,
+    #[serde(rename = "variant", alias = "variants")]
+    pub variants: Vec<Variant>,
+    pub repeats: Option<u32>,
+}
+
+/// A state of the lab that the user's own commands bring about, such as another kernel.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Variant {
+    pub name: String,
+    /// A shell command for the tester to run before the variant's points.
+    pub before: Option<String>,
+    /// A shell command for the tester to run after them.
+    pub after: Option<String>,
+    /// How long each command may take.
+    pub timeout_seconds: Option<u32>,
+}
+
+impl SweepPlan {
+    /// Refuses values that are listed twice or cannot be measured.
+    pub fn check(&self) -> Result<()> {
+        ensure!(self.repeats != Some(0), "repeats must be 1 or more");
+        ensure!(!self.sa_counts.contains(&0), "sa_counts must each be 1 or more");
+        for Variant { name, .. } in &self.variants {
+            ensure!(
+                !name.trim().is_empty()
+                    && name.chars().count() <= MAX_NAME_CHARS
+                    && !name.contains(char::is_control),
+                "the name of a variant must be 1 to {MAX_NAME_CHARS} characters on one line"
+            );
+        }
+        listed_once("ciphers", self.ciphers.iter().map(|cipher| cipher.name()))?;
+        listed_once("families", &self.families)?;
+        listed_once("sa_counts", &self.sa_counts)?;
+        listed_once("directions", &self.directions)?;
+        listed_once("pinning", &self.pinning)?;
+        listed_once("variants", self.variants.iter().map(|variant| &variant.name))
+    }
+}
+
+pub(super) fn listed_once<T: Copy + Eq + Hash + std::fmt::Debug>(
+    list: &str,
+    values: impl IntoIterator<Item = T>,
+) -> Result<()> {
+    let mut seen = HashSet::new();
+    for value in values {
+        ensure!(seen.insert(value), "{value:?} is in {list} twice: use repeats to measure again");
+    }
+    Ok(())
+}
