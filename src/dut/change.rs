@@ -1,0 +1,36 @@
+//! One reversible step in setting up a machine.
+
+use std::fmt::{self, Display};
+
+use super::shell::quote;
+
+/// Shell commands, and the commands that take them back. Both run under `sh -e`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    /// What it does, in the imperative: `turn on IPv4 forwarding`.
+    pub description: String,
+    pub commands: String,
+    /// Recorded before `commands` run, so it must also succeed if they ran in part or not at all.
+    /// It holds no keys.
+    pub undo: String,
+}
+
+impl Change {
+    pub fn new(description: impl Into<String>, commands: impl Into<String>, undo: impl Into<String>) -> Self {
+        let description = description.into().replace(char::is_control, " ");
+        Self { description, commands: commands.into(), undo: undo.into() }
+    }
+
+    /// Writes `new` to a file of `/proc` or `/sys` that now holds `old`.
+    pub fn write(description: impl Into<String>, path: &str, old: impl Display, new: impl Display) -> Self {
+        let write = |value: String| format!("echo {value} > {}", quote(path));
+        Self::new(description, write(quote(new)), write(quote(old)))
+    }
+}
+
+/// The commands under their description, as a piece of a shell script.
+impl Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "# {}\n{}", self.description, self.commands.trim_end())
+    }
+}

@@ -1,0 +1,169 @@
+//! Makes changes so that they can always be taken back.
+//!
+//! Before each change runs, its undo commands are saved on the machine itself, as a numbered shell
+//! script whose first line describes it. So `restore` needs nothing from the process, or even the
+//! computer, that made them, and a reboot clears the changes and their record together.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use super::shell::{feed, quote};
+use super::{Change, Host};
+
+/// The journal's format is in its folder's name.
+const FOLDER: &str = "journal-1";
+/// Ten thousand SAs on an emulated machine take minutes.
+const LIMIT: Duration = Duration::from_secs(600);
+/// Starts the lines in which the scripts report, among whatever the commands print.
+const MARK: &str = "equilibrium-step: ";
+
+/// Makes `changes` in order, after any that are already recorded. Stops at the first that fails,
+/// and leaves the rolling back to [`restore`].
+pub fn apply(host: &Host, changes: &[Change]) -> Result<()> {
+    if changes.is_empty() {
+        return Ok(());
+    }
+    let mut script = format!("(umask 077; mkdir -p {})\n{}", folder(host), lock(host));
+    script += "step=1000\nfor file in \"$journal\"/*.undo; do\n\
+               if [ -f \"$file\" ]; then file=${file##*/}; step=${file%.undo}; fi\ndone\n";
+    for Change { description, commands, undo } in changes {
+        script += &feed("cat > \"$journal/next\"", &format!("# {description}\n{undo}"));
+        script += "step=$((step + 1))\nmv \"$journal/next\" \"$journal/$step.undo\"\n";
+        writeln!(script, "echo {}\n(\n:\n{commands}\n) >&2", quote(format!("{MARK}{description}")))?;
+    }
+    let output = host.attempt(&script, LIMIT)?;
+    if !output.succeeded() {
+        let step = marked(&output.stdout).pop().unwrap_or_else(|| "start a journal".to_owned());
+        bail!("cannot {step} on {}: {}", host.label, output.complaint());
+    }
+    Ok(())
+}
+
+/// Undoes every recorded change, the last first, and returns their descriptions. A step that
+/// fails stays recorded, and the others go on.
+pub fn restore(host: &Host) -> Result<Vec<String>> {
+    let script = format!(
+        r#"[ -d {folder} ] || exit 0
+{lock}
+files=
+for file in "$journal"/*.undo; do
+    if [ -f "$file" ]; then files="${{file##*/}} $files"; fi
+done
+code=0
+for file in $files; do
+    read -r title < "$journal/$file"
+    if said=$(sh -e "$journal/$file" 2>&1); then
+        rm "$journal/$file"
+        printf '%s\n' "{MARK}${{title#??}}"
+    else
+        printf '%s\n' "$said" "could not undo \"${{title#??}}\" ($journal/$file)" >&2
+        code=1
+    fi
+done
+rm -f "$journal/next"
+exit $code"#,
+        folder = folder(host),
+        lock = lock(host),
+    );
+    let output = host.attempt(&script, LIMIT)?;
+    if !output.succeeded() {
+        bail!(
+            "{} is not fully restored: {}; mend the cause or delete that file, then run \
+             `equilibrium dut restore` again",
+            host.label,
+            output.complaint()
+        );
+    }
+    Ok(marked(&output.stdout))
+}
+
+/// The descriptions of the changes now in force, the first first.
+pub fn recorded(host: &Host) -> Result<Vec<String>> {
+    let script = format!(
+        r#"journal={}
+if [ -d "$journal" ]; then ls "$journal" >/dev/null; fi
+for file in "$journal"/*.undo; do
+    if [ -f "$file" ]; then read -r title < "$file"; printf '%s\n' "{MARK}${{title#??}}"; fi
+done"#,
+        folder(host)
+    );
+    Ok(marked(&host.run(&script)?))
+}
+
+fn folder(host: &Host) -> String {
+    quote(format!("{}/{FOLDER}", host.state_directory))
+}
+
+/// Waits for any other script that is using the journal, such as one that outlived its connection.
+fn lock(host: &Host) -> String {
+    format!(
+        r#"journal={}
+[ -w "$journal" ] || {{ echo "$journal is not writable: log in as root or set become" >&2; exit 1; }}
+waited=0
+until ln -s $$ "$journal/lock" 2>/dev/null; do
+    holder=$(readlink "$journal/lock" || :)
+    waited=$((waited + 1))
+    if [ $waited -gt 60 ]; then echo "process $holder holds $journal/lock" >&2; exit 1; fi
+    if kill -0 "$holder" 2>/dev/null; then sleep 1; else rm -f "$journal/lock"; fi
+done
+trap 'rm -f "$journal/lock"; rmdir "$journal" "${{journal%/*}}" 2>/dev/null || :' EXIT
+"#,
+        folder(host)
+    )
+}
+
+fn marked(stdout: &str) -> Vec<String> {
+    stdout.lines().filter_map(|line| line.strip_prefix(MARK)).map(str::to_owned).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    /// A host with a private journal, and a file that holds `0`.
+    fn bench() -> (tempfile::TempDir, Host, String) {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name| folder.path().join(name).display().to_string();
+        let host = Host { state_directory: path("it's state"), ..Host::local("the DUT") };
+        let file = path("value");
+        fs::write(&file, "0\n").unwrap();
+        (folder, host, file)
+    }
+
+    #[test]
+    fn changes_are_undone_last_first_and_leave_nothing() {
+        let (folder, host, file) = bench();
+        apply(&host, &[Change::write("set $one", &file, 0, 1)]).unwrap();
+        apply(&host, &[Change::write("set two", &file, 1, 2)]).unwrap();
+        assert_eq!(fs::read_to_string(&file).unwrap(), "2\n");
+        assert_eq!(recorded(&host).unwrap(), ["set $one", "set two"]);
+        assert_eq!(restore(&host).unwrap(), ["set two", "set $one"]);
+        assert_eq!(fs::read_to_string(&file).unwrap(), "0\n");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+        assert!(restore(&host).unwrap().is_empty());
+    }
+
+    #[test]
+    fn a_change_that_fails_halfway_is_named_and_undone() {
+        let (_folder, host, file) = bench();
+        let mut half = Change::write("set one", &file, 0, 1);
+        half.commands += "\necho no room >&2\nfalse";
+        let fault = apply(&host, &[half, Change::write("set two", &file, 1, 2)]).unwrap_err();
+        assert_eq!(fault.to_string(), "cannot set one on the DUT: no room");
+        assert_eq!(restore(&host).unwrap(), ["set one"]);
+        assert_eq!(fs::read_to_string(&file).unwrap(), "0\n");
+    }
+
+    #[test]
+    fn an_undo_that_fails_stays_recorded_and_stops_no_other() {
+        let (_folder, host, file) = bench();
+        apply(&host, &[Change::write("set one", &file, 0, 1), Change::new("stick", ":", "false")]).unwrap();
+        assert!(restore(&host).unwrap_err().to_string().contains("could not undo \"stick\""));
+        assert_eq!(fs::read_to_string(&file).unwrap(), "0\n");
+        assert_eq!(recorded(&host).unwrap(), ["stick"]);
+    }
+}
