@@ -16,13 +16,22 @@ pub struct Change {
 }
 
 impl Change {
-    pub fn new(description: impl Into<String>, commands: impl Into<String>, undo: impl Into<String>) -> Self {
+    pub fn new(
+        description: impl Into<String>,
+        commands: impl Into<String>,
+        undo: impl Into<String>,
+    ) -> Self {
         let description = description.into().replace(char::is_control, " ");
         Self { description, commands: commands.into(), undo: undo.into() }
     }
 
     /// Writes `new` to a file of `/proc` or `/sys` that now holds `old`.
-    pub fn write(description: impl Into<String>, path: &str, old: impl Display, new: impl Display) -> Self {
+    pub fn write(
+        description: impl Into<String>,
+        path: &str,
+        old: impl Display,
+        new: impl Display,
+    ) -> Self {
         let write = |value: String| format!("echo {value} > {}", quote(path));
         Self::new(description, write(quote(new)), write(quote(old)))
     }

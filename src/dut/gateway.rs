@@ -100,7 +100,9 @@ pub struct AddressChoices {
 
 fn prefix<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<IpNet>, D::Error> {
     as_text::deserialize(from).map_err(|_| {
-        serde::de::Error::custom("write an address with its prefix length, like \"198.18.1.202/24\"")
+        serde::de::Error::custom(
+            "write an address with its prefix length, like \"198.18.1.202/24\"",
+        )
     })
 }
 
@@ -124,9 +126,10 @@ impl Gateway {
     /// How to run commands on it, if the plan says.
     pub fn host(&self, role: Role) -> Option<Host> {
         let mut host = match (self.ssh.clone(), self.namespace.clone()) {
-            (Some(destination), _) => {
-                Host::new(role.label(), Access::Ssh { destination, config: self.ssh_config.clone() })
-            }
+            (Some(destination), _) => Host::new(
+                role.label(),
+                Access::Ssh { destination, config: self.ssh_config.clone() },
+            ),
             (None, Some(name)) => Host::new(role.label(), Access::Namespace(name)),
             (None, None) => self.local.then(|| Host::local(role.label()))?,
         };
@@ -144,13 +147,18 @@ impl Gateway {
         let on_link = |addresses| IpNet::new_assert(role.pick(addresses), lab.link_prefix);
         let endpoints = match family {
             Family::Ipv4 => IpNet::new_assert([198, 18, role.pick([64, 128]), 0].into(), 18),
-            Family::Ipv6 => IpNet::new_assert([0x2001, 2, 0, role.pick([2, 3]), 0, 0, 0, 0].into(), 64),
+            Family::Ipv6 => {
+                IpNet::new_assert([0x2001, 2, 0, role.pick([2, 3]), 0, 0, 0, 0].into(), 64)
+            }
         };
         Addresses {
             clear: chosen.clear.unwrap_or(on_link([lab.dut_clear, lab.reference_clear])),
             tunnel: chosen.tunnel.unwrap_or(on_link([lab.dut_tunnel, lab.reference_tunnel])),
             tester: chosen.tester.unwrap_or(role.pick([lab.tester_transmit, lab.tester_receive])),
-            network: chosen.network.unwrap_or(role.pick([lab.behind_dut, lab.behind_reference])).trunc(),
+            network: chosen
+                .network
+                .unwrap_or(role.pick([lab.behind_dut, lab.behind_reference]))
+                .trunc(),
             endpoints: chosen.endpoints.unwrap_or(endpoints).trunc(),
         }
     }

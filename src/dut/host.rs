@@ -32,7 +32,10 @@ pub enum Access {
     /// A namespace known to `ip netns`.
     Namespace(Name),
     /// `config` stands in for the user's `~/.ssh/config`.
-    Ssh { destination: Name, config: Option<PathBuf> },
+    Ssh {
+        destination: Name,
+        config: Option<PathBuf>,
+    },
 }
 
 named_choices!(
@@ -114,7 +117,11 @@ impl Host {
     pub fn spawn(&self, script: &str) -> Result<Job> {
         let mut command = self.shell();
         // Its own group keeps Ctrl-C from it, and confines the script's `kill 0`.
-        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let mut child = command.spawn().with_context(|| {
             format!("cannot run {} to reach {}", command.get_program().display(), self.label)
         })?;
@@ -197,11 +204,15 @@ impl Job {
         may_go_on()?;
         let label = &self.host.label;
         if !ended {
-            bail!("{label} gave no answer within {} s: it is hung, overloaded or cut off", limit.as_secs());
+            bail!(
+                "{label} gave no answer within {} s: it is hung, overloaded or cut off",
+                limit.as_secs()
+            );
         }
         let code = self.child.wait()?.code();
         wait_until(GRACE, || self.stdout.reader.is_finished() && self.stderr.reader.is_finished());
-        let output = Output { code, stdout: self.stdout(), stderr: shell::hide_keys(&self.stderr.text()) };
+        let output =
+            Output { code, stdout: self.stdout(), stderr: shell::hide_keys(&self.stderr.text()) };
         if let (Access::Ssh { destination, .. }, Some(SSH_FAILED)) = (&self.host.access, code) {
             bail!(
                 "cannot reach {label}: {}; check that `ssh {destination} true` works with no prompt",
@@ -228,7 +239,9 @@ fn wait_until(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
         if start.elapsed() >= limit {
             return false;
         }
-        thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(20)));
+        thread::sleep(
+            (start.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(20)),
+        );
     }
     true
 }
@@ -254,7 +267,8 @@ impl Capture {
     }
 
     fn text(&self) -> String {
-        String::from_utf8_lossy(&self.bytes.lock().unwrap_or_else(PoisonError::into_inner)).into_owned()
+        String::from_utf8_lossy(&self.bytes.lock().unwrap_or_else(PoisonError::into_inner))
+            .into_owned()
     }
 }
 

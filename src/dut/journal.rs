@@ -31,7 +31,11 @@ pub fn apply(host: &Host, changes: &[Change]) -> Result<()> {
     for Change { description, commands, undo } in changes {
         script += &feed("cat > \"$journal/next\"", &format!("# {description}\n{undo}"));
         script += "step=$((step + 1))\nmv \"$journal/next\" \"$journal/$step.undo\"\n";
-        writeln!(script, "echo {}\n(\n:\n{commands}\n) >&2", quote(format!("{MARK}{description}")))?;
+        writeln!(
+            script,
+            "echo {}\n(\n:\n{commands}\n) >&2",
+            quote(format!("{MARK}{description}"))
+        )?;
     }
     let output = host.attempt(&script, LIMIT)?;
     if !output.succeeded() {
@@ -161,7 +165,8 @@ mod tests {
     #[test]
     fn an_undo_that_fails_stays_recorded_and_stops_no_other() {
         let (_folder, host, file) = bench();
-        apply(&host, &[Change::write("set one", &file, 0, 1), Change::new("stick", ":", "false")]).unwrap();
+        apply(&host, &[Change::write("set one", &file, 0, 1), Change::new("stick", ":", "false")])
+            .unwrap();
         assert!(restore(&host).unwrap_err().to_string().contains("could not undo \"stick\""));
         assert_eq!(fs::read_to_string(&file).unwrap(), "0\n");
         assert_eq!(recorded(&host).unwrap(), ["stick"]);

@@ -19,7 +19,9 @@ impl TryFrom<String> for Secret {
 
     fn try_from(text: String) -> Result<Self> {
         let bytes = match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
-            Some(digits) => hex::decode(digits).ok().context("a key that starts with 0x must go on in pairs of hex digits")?,
+            Some(digits) => hex::decode(digits)
+                .ok()
+                .context("a key that starts with 0x must go on in pairs of hex digits")?,
             None => text.into_bytes(),
         };
         ensure!((12..=256).contains(&bytes.len()), "a key must have 12 to 256 bytes");
@@ -89,7 +91,11 @@ impl Keys {
     }
 
     fn key(&self, given: Option<&Secret>, purpose: u8, spi: u32, length: usize) -> String {
-        let drawn = Sha512::new().chain_update(self.seed).chain_update([purpose]).chain_update(spi.to_be_bytes()).finalize();
+        let drawn = Sha512::new()
+            .chain_update(self.seed)
+            .chain_update([purpose])
+            .chain_update(spi.to_be_bytes())
+            .finalize();
         format!("0x{}", hex::encode(given.map_or(&drawn[..length], |given| &given.0)))
     }
 }

@@ -89,7 +89,10 @@ pub mod as_text {
 
     use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-    pub fn serialize<T: Display, S: Serializer>(value: &Option<T>, to: S) -> Result<S::Ok, S::Error> {
+    pub fn serialize<T: Display, S: Serializer>(
+        value: &Option<T>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
         value.as_ref().map(T::to_string).serialize(to)
     }
 
@@ -98,6 +101,8 @@ pub mod as_text {
         T: FromStr<Err: Display>,
         D: Deserializer<'de>,
     {
-        Option::<String>::deserialize(from)?.map(|text| text.parse().map_err(de::Error::custom)).transpose()
+        Option::<String>::deserialize(from)?
+            .map(|text| text.parse().map_err(de::Error::custom))
+            .transpose()
     }
 }

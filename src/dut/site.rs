@@ -72,7 +72,8 @@ impl Site {
         let mut pairs = Vec::new();
         for family in self.tunnel.families() {
             let outer = self.tunnel.outer(family);
-            let endpoints = [self.endpoints(Role::Dut, outer)?, self.endpoints(Role::Reference, outer)?];
+            let endpoints =
+                [self.endpoints(Role::Dut, outer)?, self.endpoints(Role::Reference, outer)?];
             let networks = Role::BOTH.map(|role| self.addresses(role, family).network);
             let destinations = self.flows_of(family)?.destinations;
             for nth in 0..sas {
@@ -109,7 +110,8 @@ impl Site {
             sas => (usual.count().div_ceil(sas.max(1)).min(usual.sources.count()), sas),
         };
         let sources = self.flow_addresses(Role::Dut, usual.sources.first(), sources)?;
-        let destinations = self.flow_addresses(Role::Reference, usual.destinations.first(), destinations)?;
+        let destinations =
+            self.flow_addresses(Role::Reference, usual.destinations.first(), destinations)?;
         Flows { sources, destinations, ..usual }.checked()
     }
 
@@ -121,8 +123,10 @@ impl Site {
             let apart = |link: IpNet| last < link.network() || link.broadcast() < first;
             network.contains(&first) && network.contains(&last) && apart(clear) && apart(tunnel)
         };
-        let starts = [usual, after(network.network()), after(clear.broadcast()), after(tunnel.broadcast())];
-        let mut ranges = starts.into_iter().filter_map(|first| AddressRange::new(first, count).ok());
+        let starts =
+            [usual, after(network.network()), after(clear.broadcast()), after(tunnel.broadcast())];
+        let mut ranges =
+            starts.into_iter().filter_map(|first| AddressRange::new(first, count).ok());
         ranges.find(fits).ok_or_else(|| {
             anyhow::anyhow!(
                 "the network {network} of {} has no room for {count} test addresses beside its \
@@ -134,7 +138,8 @@ impl Site {
 
     /// The addresses at `role`'s end of the SAs.
     pub fn endpoints(&self, role: Role, outer: Family) -> Result<AddressRange> {
-        let (Addresses { tunnel, endpoints, .. }, sas) = (self.addresses(role, outer), self.tunnel.sas);
+        let (Addresses { tunnel, endpoints, .. }, sas) =
+            (self.addresses(role, outer), self.tunnel.sas);
         if sas == 1 {
             return AddressRange::new(tunnel.addr(), 1);
         }
@@ -179,7 +184,8 @@ mod tests {
                 (0..range.count()).filter(|&nth| network.contains(&range.nth(nth))).count() as u32
             };
             for pair in site.pairs(Role::Dut).unwrap() {
-                let share = held(sources, pair.local_network) * held(destinations, pair.remote_network);
+                let share =
+                    held(sources, pair.local_network) * held(destinations, pair.remote_network);
                 assert_eq!(share * sas, site.flows().unwrap().count());
             }
         }
@@ -191,7 +197,10 @@ mod tests {
         let [dut, reference] = Role::BOTH.map(|role| site.pairs(role).unwrap());
         assert!(dut.is_sorted_by(|a, b| a.local < b.local && a.remote_network < b.remote_network));
         for (a, b) in dut.iter().zip(&reference) {
-            assert_eq!((a.local, a.local_network, a.spi_out), (b.remote, b.remote_network, b.spi_in));
+            assert_eq!(
+                (a.local, a.local_network, a.spi_out),
+                (b.remote, b.remote_network, b.spi_in)
+            );
         }
     }
 }

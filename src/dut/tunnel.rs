@@ -113,7 +113,8 @@ impl Tunnel {
 
 fn family<'de, D: Deserializer<'de>>(from: D) -> Result<Family, D::Error> {
     let choices = [("ipv4", Family::Ipv4), ("ipv6", Family::Ipv6)];
-    input::choose("address family", &String::deserialize(from)?, &choices).map_err(de::Error::custom)
+    input::choose("address family", &String::deserialize(from)?, &choices)
+        .map_err(de::Error::custom)
 }
 
 fn some_family<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Family>, D::Error> {

@@ -45,5 +45,9 @@ impl Deployment {
 
 /// Undoes all that is recorded on the plan's gateways, and returns what that was.
 pub fn restore(plan: &Plan) -> Result<Vec<(Role, Vec<String>)>> {
-    plan.site().hosts().into_iter().map(|(role, host)| Ok((role, journal::restore(&host)?))).collect()
+    plan.site()
+        .hosts()
+        .into_iter()
+        .map(|(role, host)| Ok((role, journal::restore(&host)?)))
+        .collect()
 }

@@ -15,6 +15,7 @@ use source::Source;
 use crate::dut::names::{Name, as_text};
 use crate::dut::{Gateway, Site, Tunnel};
 use crate::input;
+use crate::tuning::PinningPlan;
 use crate::wire::mac::Mac;
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -29,7 +30,7 @@ pub struct Plan {
     pub tunnel: Tunnel,
     pub tester: Tester,
     pub hooks: Hooks,
-    pub pinning: Option<toml::Table>,
+    pub pinning: Option<PinningPlan>,
     /// Read by the modules that are built on this one, through [`Plan::section`].
     sweep: Option<toml::Table>,
     hosts: Option<toml::Table>,
@@ -74,7 +75,9 @@ impl Plan {
         let text = input::read_text(path, MAX_BYTES)?;
         let mut plan = Self::parse(&text).with_context(|| path.display().to_string())?;
         let folder = std::path::absolute(path)?.with_file_name("");
-        for config in [&mut plan.dut.ssh_config, &mut plan.reference.ssh_config].into_iter().flatten() {
+        for config in
+            [&mut plan.dut.ssh_config, &mut plan.reference.ssh_config].into_iter().flatten()
+        {
             *config = folder.join(&config);
         }
         Ok(plan)
@@ -98,7 +101,11 @@ impl Plan {
 
     /// The gateways and their tunnel.
     pub fn site(&self) -> Site {
-        Site { dut: self.dut.clone(), reference: self.reference.clone(), tunnel: self.tunnel.clone() }
+        Site {
+            dut: self.dut.clone(),
+            reference: self.reference.clone(),
+            tunnel: self.tunnel.clone(),
+        }
     }
 
     /// Refuses what cannot work. Call it again after changing a plan that was read.

@@ -34,7 +34,9 @@ impl Source {
         let document = DeTable::parse(&self.0).ok();
         let (mut table, mut offset) = (document.as_ref().map(|table| table.get_ref()), None);
         for part in key.split('.') {
-            let Some((name, value)) = table.and_then(|table| table.get_key_value(part)) else { break };
+            let Some((name, value)) = table.and_then(|table| table.get_key_value(part)) else {
+                break;
+            };
             offset = Some(name.span().start);
             table = DeValue::as_table(value.get_ref());
         }
@@ -46,11 +48,19 @@ impl Source {
         // serde quotes the unknown name and then each choice in backticks.
         let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
         let message = match quoted.split_first() {
-            Some((typed, choices)) if message.starts_with("unknown field") => input::unknown("key", typed, choices).to_string(),
-            Some((typed, choices)) if message.starts_with("unknown variant") => input::unknown("value", typed, choices).to_string(),
+            Some((typed, choices)) if message.starts_with("unknown field") => {
+                input::unknown("key", typed, choices).to_string()
+            }
+            Some((typed, choices)) if message.starts_with("unknown variant") => {
+                input::unknown("value", typed, choices).to_string()
+            }
             // A key written without quotes is a number.
-            Some((number, _)) if number.len() > 18 && message.contains("integer") => "this number is too large: a key goes in quotes".to_owned(),
-            _ => message.replace("expected u32", "expected a whole number from 0 up").replace("expected struct", "expected the section"),
+            Some((number, _)) if number.len() > 18 && message.contains("integer") => {
+                "this number is too large: a key goes in quotes".to_owned()
+            }
+            _ => message
+                .replace("expected u32", "expected a whole number from 0 up")
+                .replace("expected struct", "expected the section"),
         };
         self.at(fault.span().map(|span| span.start), message)
     }
