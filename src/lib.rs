@@ -12,6 +12,7 @@ mod input;
 mod interrupt;
 mod lab;
 mod plan;
+mod port;
 mod procedure;
 mod report;
 mod result;

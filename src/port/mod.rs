@@ -1,0 +1,125 @@
+//! Moving frames. Each engine fills in a [`Port`]; this is the only home of `unsafe`.
+#![allow(unsafe_code)]
+
+pub mod os;
+pub mod soft_counter;
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::wire::tally::{Counts, Expectation};
+use crate::wire::writer::FrameWriter;
+use os::{LinkState, Surroundings};
+
+/// How frames are sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Engine {
+    /// The fastest that works on the port
+    Auto,
+    /// AF_XDP sockets, zero-copy where the driver has it
+    AfXdp,
+    /// From inside the kernel, by an XDP program
+    Bpf,
+    /// netmap rings
+    Netmap,
+    /// Packet sockets: slow, but needs no XDP
+    Packet,
+}
+
+/// What a port is opened for.
+#[derive(Clone, Debug)]
+pub struct Role {
+    pub engine: Engine,
+    /// The most queues to send on; 0 if the port only counts.
+    pub senders: usize,
+    /// Whether frames are counted here, on every queue.
+    pub counts: bool,
+    /// The CPUs for threads that count, where the engine has such threads.
+    pub counting_cpus: Vec<usize>,
+    /// Whether frames carry a VLAN tag, which a NIC may filter out.
+    pub uses_vlan: bool,
+    /// Whether frames of several sizes will be sent in one trial.
+    pub mixes_sizes: bool,
+    /// How long to wait for the link.
+    pub patience: Duration,
+}
+
+/// An open port. Dropping it, or the death of the process, leaves the port as it was found.
+pub struct Port {
+    /// The engine's name as `--engine` spells it.
+    pub engine: &'static str,
+    /// How it sends and counts, and why not in a faster way, for the user.
+    pub description: String,
+    pub senders: Vec<Sender>,
+    pub counter: Option<Box<dyn Counter>>,
+    pub control: Box<dyn Control>,
+    pub link: Box<dyn Link>,
+}
+
+/// One transmit queue.
+pub enum Sender {
+    /// Paced by the worker that owns it.
+    Ring(Box<dyn Ring>),
+}
+
+/// A transmit queue that takes frames in batches and never blocks.
+pub trait Ring: Send {
+    /// Copies `template` into every free buffer, before a trial.
+    fn load(&mut self, template: &[u8]) -> Result<()>;
+
+    /// Writes up to `count` frames and starts sending them. Returns how many there was room for.
+    fn send(&mut self, writer: &mut FrameWriter, count: usize) -> Result<usize>;
+
+    /// Prods the port, and returns how many frames it has yet to send.
+    fn flush(&mut self) -> Result<usize>;
+
+    /// How many frames the port has taken and then dropped, since the last call.
+    fn take_refused(&mut self) -> u64 {
+        0
+    }
+}
+
+/// Counts a trial's frames on every queue of a port, and leaves other traffic to the host.
+pub trait Counter {
+    /// Forgets the last trial and starts counting this one.
+    fn begin(&mut self, expected: Expectation) -> Result<()>;
+
+    /// The counts so far. Cheap enough to call a few hundred times a second.
+    fn counts(&mut self) -> Result<Counts>;
+
+    /// The delays of timed frames in nanoseconds, in order of arrival, since the last call.
+    fn take_delays(&mut self) -> Result<Vec<u64>>;
+
+    /// Counts what still waits in the rings, and ends the trial.
+    fn finish(&mut self) -> Result<Arrivals>;
+
+    /// Where the time of arrival is read, to complete "… and again ".
+    fn stamps(&self) -> &'static str;
+}
+
+/// All that a counter saw of a trial.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arrivals {
+    pub counts: Counts,
+    /// How many flows delivered a frame; unknown for untagged frames.
+    pub flows_heard: Option<u64>,
+    /// Frames that the engine's own rings had no room for.
+    pub dropped: u64,
+}
+
+/// The slow path of a port: ARP, neighbour discovery and ICMP.
+pub trait Control: Send + Sync {
+    fn send(&self, frame: &[u8]) -> Result<()>;
+
+    /// Waits up to `timeout` for a frame that may be ARP or ICMP. The host sees it as well.
+    fn receive(&self, timeout: Duration) -> Result<Option<Vec<u8>>>;
+}
+
+/// What the operating system knows of a port.
+pub trait Link {
+    /// Fails if the port is gone.
+    fn state(&self) -> Result<LinkState>;
+
+    fn surroundings(&self) -> Result<Surroundings>;
+}

@@ -1,0 +1,105 @@
+//! What the operating system knows of ports and CPUs. Each system has a module with these items:
+//!
+//! | Item | Does |
+//! |---|---|
+//! | `port_names() -> Result<Vec<String>>` | Lists the ports |
+//! | `Interface::find(name) -> Result<Option<Interface>>` | Looks one up; it is a [`Link`](super::Link) |
+//! | `Interface::claim(&self) -> Result<Option<Claim>>` | Keeps other runs off it; `None` if one has it |
+//! | `Interface::hardware(&self) -> Hardware` | Describes it |
+//! | `cpus() -> Vec<Cpu>` | Lists the CPUs that this process may use |
+//! | `favour_this_thread()` | Asks for prompt scheduling, if that is allowed |
+
+#[cfg(target_os = "freebsd")]
+mod freebsd;
+#[cfg(target_os = "freebsd")]
+pub use freebsd::{Claim, Interface, cpus, favour_this_thread, port_names};
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use nix::time::{ClockId, clock_gettime};
+
+use crate::units::Mbps;
+use crate::wire::mac::Mac;
+
+/// A port at one moment.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LinkState {
+    pub mac: Mac,
+    pub mtu: u32,
+    /// Switched on by the administrator.
+    pub up: bool,
+    pub carrier: bool,
+    /// How often the carrier has come or gone, where the system counts that.
+    pub carrier_changes: u64,
+    /// The speed of a physical link. Virtual ports have none, whatever they claim.
+    pub speed: Option<Mbps>,
+    /// The port's own counters, where it has them.
+    pub statistics: Option<Statistics>,
+}
+
+/// A port's counters since it was created.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Statistics {
+    pub transmitted: u64,
+    pub transmit_drops: u64,
+    /// Frames for which the NIC had no buffer.
+    pub receive_misses: u64,
+    /// Frames dropped by the driver or the stack. Some drivers add those that XDP consumed.
+    pub receive_drops: u64,
+    pub pauses_received: u64,
+    pub pauses_sent: u64,
+}
+
+/// What the host's own stack has on a port.
+#[derive(Clone, Debug, Default)]
+pub struct Surroundings {
+    pub addresses: Vec<IpNet>,
+    pub routes: Vec<Route>,
+    pub neighbours: Vec<IpAddr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub to: IpNet,
+    pub via: Option<IpAddr>,
+}
+
+/// The facts that worker placement and `doctor` go by. What cannot be learnt is empty.
+#[derive(Clone, Debug, Default)]
+pub struct Hardware {
+    pub driver: String,
+    pub transmit_queues: usize,
+    pub receive_queues: usize,
+    pub numa_node: Option<usize>,
+    /// The CPUs that take the port's interrupts.
+    pub interrupt_cpus: Vec<usize>,
+    /// Whether the port heeds or sends pause frames, and the command that stops it.
+    pub pause: Option<Setting>,
+    /// Offloads that are on and that change what the tester sends or sees.
+    pub harmful_offloads: Vec<Setting>,
+}
+
+/// Something that is switched on, and how to switch it off.
+#[derive(Clone, Debug)]
+pub struct Setting {
+    pub name: String,
+    pub remedy: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Cpu {
+    pub id: usize,
+    /// Hyperthreads of one core share this number.
+    pub core: usize,
+    pub numa_node: Option<usize>,
+    /// A frequency policy other than full speed, and the command that mends it.
+    pub power_saving: Option<(String, String)>,
+}
+
+/// The monotonic clock, which is also the one that BPF programs read.
+#[inline]
+pub fn now_ns() -> u64 {
+    let now = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("every system has a monotonic clock");
+    now.tv_sec() as u64 * 1_000_000_000 + now.tv_nsec() as u64
+}

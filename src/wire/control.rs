@@ -1,0 +1,212 @@
+//! The frames around a test: ARP (RFC 826), neighbour discovery (RFC 4861) and ICMP errors.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use etherparse::{IpHeaders, Ipv6Header, LaxNetSlice, LaxSlicedPacket, TransportSlice};
+
+use super::mac::Mac;
+use super::stream::{Hop, Vlan};
+
+const ARP: u16 = 0x0806;
+const ARP_REQUEST: u16 = 1;
+const ARP_REPLY: u16 = 2;
+const SOLICITATION: u8 = 135;
+const ADVERTISEMENT: u8 = 136;
+/// IEEE 802's first EtherType for local experiments, which no station acts on.
+const EXPERIMENTAL: u16 = 0x88b5;
+
+/// A frame that the tester must answer or learn from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Message {
+    WhoHas {
+        wanted: IpAddr,
+        asker: IpAddr,
+        asker_mac: Mac,
+    },
+    IsAt {
+        address: IpAddr,
+        mac: Mac,
+    },
+    /// A packet to `destination` was too large for the path.
+    TooBig {
+        mtu: u16,
+        destination: IpAddr,
+    },
+    /// `router` could not deliver a packet to `destination`.
+    Unreachable {
+        router: IpAddr,
+        destination: IpAddr,
+    },
+}
+
+impl Message {
+    pub fn parse(frame: &[u8]) -> Option<Self> {
+        let sender = Mac(*frame.get(6..)?.first_chunk()?);
+        let packet = LaxSlicedPacket::from_ethernet(frame).ok()?;
+        match (packet.net?, packet.transport) {
+            (LaxNetSlice::Arp(arp), _) => {
+                let address = |bytes: &[u8]| <[u8; 4]>::try_from(bytes).ok().map(IpAddr::from);
+                let mac = Mac(arp.sender_hw_addr().try_into().ok()?);
+                let from = address(arp.sender_protocol_addr())?;
+                let wanted = address(arp.target_protocol_addr())?;
+                match arp.operation().0 {
+                    ARP_REQUEST => Some(Self::WhoHas { wanted, asker: from, asker_mac: mac }),
+                    ARP_REPLY => Some(Self::IsAt { address: from, mac }),
+                    _ => None,
+                }
+            }
+            (LaxNetSlice::Ipv4(ip), Some(TransportSlice::Icmpv4(icmp))) if icmp.type_u8() == 3 => {
+                let destination = IpAddr::from(*icmp.payload().get(16..)?.first_chunk::<4>()?);
+                let [_, _, mtu @ ..] = icmp.bytes5to8();
+                Some(match icmp.code_u8() {
+                    4 => Self::TooBig { mtu: u16::from_be_bytes(mtu), destination },
+                    _ => {
+                        Self::Unreachable { router: ip.header().source_addr().into(), destination }
+                    }
+                })
+            }
+            (LaxNetSlice::Ipv6(ip), Some(TransportSlice::Icmpv6(icmp))) => {
+                let from = IpAddr::from(ip.header().source_addr());
+                let body = icmp.payload();
+                let address = |at| Some(IpAddr::from(*body.get(at..)?.first_chunk::<16>()?));
+                let option = body.get(16..).and_then(link_layer_option);
+                let mac = option.unwrap_or(sender);
+                match icmp.type_u8() {
+                    1 => Some(Self::Unreachable { router: from, destination: address(24)? }),
+                    2 => Some(Self::TooBig {
+                        mtu: u32::from_be_bytes(icmp.bytes5to8()).try_into().ok()?,
+                        destination: address(24)?,
+                    }),
+                    SOLICITATION => {
+                        Some(Self::WhoHas { wanted: address(0)?, asker: from, asker_mac: mac })
+                    }
+                    ADVERTISEMENT => Some(Self::IsAt { address: address(0)?, mac }),
+                    _ => None,
+                }
+            }
+            _ => None,
+        }
+    }
+}
+
+fn link_layer_option(options: &[u8]) -> Option<Mac> {
+    match options {
+        [1 | 2, 1, mac @ ..] => mac.first_chunk().copied().map(Mac),
+        _ => None,
+    }
+}
+
+/// One of the tester's ports, as its neighbours see it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Station {
+    pub mac: Mac,
+    pub vlan: Option<Vlan>,
+}
+
+impl Station {
+    pub fn hop_to(self, to: Mac) -> Hop {
+        Hop { from: self.mac, to, vlan: self.vlan }
+    }
+
+    /// A frame from this station to itself: a switch learns the port from it, and then drops it.
+    pub fn learning_frame(self) -> Vec<u8> {
+        self.hop_to(self.mac).frame(EXPERIMENTAL, &[])
+    }
+
+    /// The IPv6 address that every station has on its link (RFC 4291, appendix A).
+    pub fn link_local(self) -> Ipv6Addr {
+        let [a, b, c, d, e, f] = self.mac.0;
+        [0xfe, 0x80, 0, 0, 0, 0, 0, 0, a ^ 2, b, c, 0xff, 0xfe, d, e, f].into()
+    }
+
+    /// Asks who has `wanted`. With no `asker` it is an ARP probe (RFC 5227), or comes from the
+    /// link-local address: either is answered whatever the link's subnet.
+    pub fn who_has(self, wanted: IpAddr, asker: Option<Ipv4Addr>) -> Vec<u8> {
+        match wanted {
+            IpAddr::V4(wanted) => {
+                let asker = asker.unwrap_or(Ipv4Addr::UNSPECIFIED);
+                self.arp(Mac::BROADCAST, ARP_REQUEST, asker, (Mac::default(), wanted))
+            }
+            IpAddr::V6(wanted) => {
+                let [.., x, y, z] = wanted.octets();
+                let group = [0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0xff, x, y, z].into();
+                let to = (Mac([0x33, 0x33, 0xff, x, y, z]), group);
+                self.ndp(self.link_local(), to, SOLICITATION, wanted)
+            }
+        }
+    }
+
+    /// Tells `asker` that this station has `address`.
+    pub fn is_at(self, address: IpAddr, asker: IpAddr, asker_mac: Mac) -> Option<Vec<u8>> {
+        match (address, asker) {
+            (IpAddr::V4(address), IpAddr::V4(asker)) => {
+                Some(self.arp(asker_mac, ARP_REPLY, address, (asker_mac, asker)))
+            }
+            (IpAddr::V6(address), IpAddr::V6(asker)) => {
+                Some(self.ndp(address, (asker_mac, asker), ADVERTISEMENT, address))
+            }
+            _ => None,
+        }
+    }
+
+    fn arp(self, to: Mac, operation: u16, from: Ipv4Addr, target: (Mac, Ipv4Addr)) -> Vec<u8> {
+        let ethernet_and_ipv4 = [0, 1, 8, 0, 6, 4];
+        let body: [&[u8]; 6] = [
+            &ethernet_and_ipv4,
+            &operation.to_be_bytes(),
+            &self.mac.0,
+            &from.octets(),
+            &target.0.0,
+            &target.1.octets(),
+        ];
+        self.hop_to(to).frame(ARP, &body.concat())
+    }
+
+    fn ndp(self, from: Ipv6Addr, to: (Mac, Ipv6Addr), kind: u8, target: Ipv6Addr) -> Vec<u8> {
+        let solicited_and_override = 0x60;
+        let (flags, option) =
+            if kind == SOLICITATION { (0, 1) } else { (solicited_and_override, 2) };
+        let header = Ipv6Header {
+            hop_limit: 255,
+            source: from.octets(),
+            destination: to.1.octets(),
+            ..Ipv6Header::default()
+        };
+        let body = [&target.octets()[..], &[option, 1], &self.mac.0].concat();
+        let packet = self.hop_to(to.0).ip(IpHeaders::Ipv6(header, Default::default()));
+        let mut frame = Vec::new();
+        let written = packet.icmpv6_raw(kind, 0, [flags, 0, 0, 0]).write(&mut frame, &body);
+        written.expect("24 bytes fit the length field");
+        frame
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
+
+    #[test]
+    fn an_arp_request_has_these_bytes() {
+        let station = Station { mac: MAC, vlan: None };
+        let frame = station.who_has([198, 18, 0, 202].into(), Some([198, 18, 0, 201].into()));
+        let expected = [
+            255, 255, 255, 255, 255, 255, 2, 0, 0, 0, 0, 1, 8, 6, 0, 1, 8, 0, 6, 4, 0, 1, 2, 0, 0,
+            0, 0, 1, 198, 18, 0, 201, 0, 0, 0, 0, 0, 0, 198, 18, 0, 202,
+        ];
+        assert_eq!((&frame[..42], frame.len()), (&expected[..], 60));
+    }
+
+    #[test]
+    fn questions_and_answers_read_back_through_a_vlan() {
+        let station = Station { mac: MAC, vlan: Some("7".parse().unwrap()) };
+        for address in ["198.18.0.202", "2001:2::202"].map(|text| text.parse().unwrap()) {
+            let question = Message::parse(&station.who_has(address, None));
+            let Some(Message::WhoHas { wanted, asker, asker_mac }) = question else { panic!() };
+            assert_eq!((wanted, asker_mac), (address, MAC));
+            let answer = station.is_at(wanted, asker, asker_mac).unwrap();
+            assert_eq!(Message::parse(&answer), Some(Message::IsAt { address, mac: MAC }));
+        }
+    }
+}

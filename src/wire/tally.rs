@@ -1,0 +1,394 @@
+//! Decides what each arriving frame counts as. `bpf/count.bpf.c` is its twin, and a test holds
+//! the two to the same answers.
+
+use std::net::IpAddr;
+use std::ops::AddAssign;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU16, AtomicU32};
+
+use super::checksum::{add, fold};
+use super::mac::Mac;
+use super::stream::{Stream, TTL};
+use super::tag::{Tag, Timestamp, TrialId};
+use crate::units::{Family, FrameSize, Pps};
+
+/// Frames are remembered in this many slots, so a duplicate shows for at least half as many frames.
+pub const SEEN_SLOTS: usize = 1 << 22;
+/// Room for a word of state per flow.
+pub const FLOW_SLOTS: usize = super::flows::Flows::MAX as usize;
+/// Above this load, only one payload in [`CHECK_ONE_IN`] is summed.
+const CHECK_ALL_UP_TO: Pps = Pps(100_000.0);
+const CHECK_ONE_IN: u32 = 64;
+const UDP: u8 = 17;
+
+/// What a trial's frames look like when they come back. The BPF program reads it as it is.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Expectation {
+    pub trial: u32,
+    flows: u32,
+    /// Log2 of each flow's slots, and of how many of those lie side by side.
+    slot_bits: u32,
+    run_bits: u32,
+    /// Log2 of the words between two flows' states: apart, cores do not fight over cache lines.
+    flow_shift: u32,
+    /// A payload is summed if its flow plus its sequence number has none of these bits.
+    check_mask: u32,
+    /// Untagged frames are known by these.
+    destination_prefix: [u8; 12],
+    first_destination: u32,
+    destinations: u32,
+    first_port: u32,
+    ports: u32,
+    least_udp_bytes: u16,
+    most_udp_bytes: u16,
+    mac: [u8; 6],
+    /// A frame with a TTL above this was not routed.
+    most_ttl: u8,
+    tagged: u8,
+}
+
+impl Expectation {
+    /// `stream` as it should reach the port that has `mac`.
+    pub fn new(stream: &Stream, trial: TrialId, load: Pps, mac: Mac, bridged: bool) -> Self {
+        let flows = stream.flows;
+        let count = flows.count();
+        let udp_bytes = |size: FrameSize| size.packet_bytes() - flows.family().header_bytes();
+        let slot_bits = (SEEN_SLOTS as u32 / count).ilog2();
+        Self {
+            trial: trial.0,
+            flows: count,
+            slot_bits,
+            run_bits: slot_bits.min(5),
+            flow_shift: if count <= 1 << 14 { 4 } else { 0 },
+            check_mask: if load <= CHECK_ALL_UP_TO { 0 } else { CHECK_ONE_IN - 1 },
+            destination_prefix: match flows.destinations.first() {
+                IpAddr::V6(address) => std::array::from_fn(|at| address.octets()[at]),
+                IpAddr::V4(_) => [0; 12],
+            },
+            first_destination: flows.destinations.first_low_word(),
+            destinations: flows.destinations.count(),
+            first_port: flows.destination_ports.first().into(),
+            ports: flows.destination_ports.count(),
+            least_udp_bytes: udp_bytes(stream.frames.smallest()),
+            most_udp_bytes: udp_bytes(stream.frames.largest()),
+            mac: mac.0,
+            most_ttl: if bridged { TTL } else { TTL - 1 },
+            tagged: stream.is_tagged().into(),
+        }
+    }
+
+    /// How many flows have delivered a frame, given the per-flow state.
+    pub fn flows_heard(&self, highest: &[AtomicU32]) -> Option<u64> {
+        let heard = |&flow: &u32| highest[(flow << self.flow_shift) as usize].load(Relaxed) != 0;
+        (self.tagged != 0).then(|| (0..self.flows).filter(heard).count() as u64)
+    }
+
+    /// How many words of per-flow state this trial uses.
+    pub fn flow_words(&self) -> usize {
+        (self.flows as usize) << self.flow_shift
+    }
+}
+
+/// What the frames of a trial counted as. The BPF program keeps one of these per CPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub received: u64,
+    pub duplicated: u64,
+    pub reordered: u64,
+    pub corrupted: u64,
+    pub fragmented: u64,
+    /// Sent to another MAC: a switch flooded them, or a gateway has the wrong neighbour entry.
+    pub misaddressed: u64,
+    /// With the TTL that they left with: they did not go through a router.
+    pub unrouted: u64,
+}
+
+impl Counts {
+    /// Every frame of the trial that arrived, in whatever state.
+    pub fn arrivals(&self) -> u64 {
+        let damaged = self.duplicated + self.corrupted + self.fragmented;
+        self.received + damaged + self.misaddressed + self.unrouted
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, more: Self) {
+        self.received += more.received;
+        self.duplicated += more.duplicated;
+        self.reordered += more.reordered;
+        self.corrupted += more.corrupted;
+        self.fragmented += more.fragmented;
+        self.misaddressed += more.misaddressed;
+        self.unrouted += more.unrouted;
+    }
+}
+
+/// Whose a frame is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    /// Not a test frame of this run: the host's stack should get it.
+    Host,
+    Tester,
+    /// A received frame that carries the time when it was sent.
+    Timed(Timestamp),
+}
+
+/// The part of a frame that counting looks at.
+struct Datagram<'a> {
+    family: Family,
+    ip_header: &'a [u8],
+    /// From the UDP header to the end of the frame.
+    udp: &'a [u8],
+    /// The UDP length according to the IP header.
+    udp_bytes: u16,
+    ttl: u8,
+    is_first_fragment: bool,
+}
+
+#[inline]
+fn be16(bytes: &[u8], at: usize) -> Option<u16> {
+    bytes.get(at..)?.first_chunk().map(|&word| u16::from_be_bytes(word))
+}
+
+impl<'a> Datagram<'a> {
+    #[inline]
+    fn parse(frame: &'a [u8]) -> Option<Self> {
+        let mut at = 12;
+        for _ in 0..2 {
+            if matches!(be16(frame, at)?, 0x8100 | 0x88a8) {
+                at += 4;
+            }
+        }
+        let packet = frame.get(at + 2..)?;
+        let datagram = match be16(frame, at)? {
+            0x0800 => {
+                let (ip_header, udp) = packet.split_at_checked(20)?;
+                let fragment = be16(ip_header, 6)?;
+                (ip_header[0] == 0x45 && ip_header[9] == UDP && fragment & 0x1fff == 0).then_some(
+                    Self {
+                        family: Family::Ipv4,
+                        ip_header,
+                        udp,
+                        udp_bytes: be16(ip_header, 2)?.wrapping_sub(20),
+                        ttl: ip_header[8],
+                        is_first_fragment: fragment & 0x2000 != 0,
+                    },
+                )
+            }
+            0x86dd => {
+                let (ip_header, rest) = packet.split_at_checked(40)?;
+                let is_first_fragment =
+                    ip_header[6] == 44 && rest.first() == Some(&UDP) && be16(rest, 2)? >> 3 == 0;
+                (ip_header[6] == UDP || is_first_fragment).then_some(Self {
+                    family: Family::Ipv6,
+                    ip_header,
+                    udp: rest.get(if is_first_fragment { 8 } else { 0 }..)?,
+                    udp_bytes: be16(ip_header, 4)?,
+                    ttl: ip_header[7],
+                    is_first_fragment,
+                })
+            }
+            _ => None,
+        };
+        datagram.filter(|datagram| datagram.udp.len() >= 8)
+    }
+
+    fn has_right_checksum(&self) -> bool {
+        let addresses = &self.ip_header[if self.family == Family::Ipv4 { 12 } else { 8 }..];
+        let pseudo = u64::from(u16::from(UDP).to_be()) + u64::from(self.udp_bytes.to_be());
+        fold(add(addresses) + pseudo + add(&self.udp[..self.udp_bytes.into()])) == 0xffff
+    }
+}
+
+/// One trial's memory of the frames seen. Threads share it; each flow arrives on just one.
+pub struct Tally {
+    expected: Expectation,
+    /// For each slot, the lap of the sequence numbers on which it was last seen.
+    seen: Vec<AtomicU16>,
+    /// For each flow, one more than the highest sequence number seen.
+    highest: Vec<AtomicU32>,
+}
+
+impl Tally {
+    pub fn new(expected: Expectation) -> Self {
+        Self {
+            expected,
+            seen: (0..SEEN_SLOTS).map(|_| AtomicU16::new(0)).collect(),
+            highest: (0..expected.flow_words()).map(|_| AtomicU32::new(0)).collect(),
+        }
+    }
+
+    pub fn flows_heard(&self) -> Option<u64> {
+        self.expected.flows_heard(&self.highest)
+    }
+
+    /// Adds `frame` to `counts` if it belongs to this trial.
+    #[inline]
+    pub fn count(&self, frame: &[u8], counts: &mut Counts) -> Owner {
+        let expected = &self.expected;
+        let Some(datagram) = Datagram::parse(frame) else { return Owner::Host };
+        let mut tag = None;
+        if expected.tagged != 0 {
+            let Some(bytes) = datagram.udp[8..].first_chunk() else { return Owner::Host };
+            let (read, intact) = Tag::read(bytes);
+            if read.trial.0 != expected.trial {
+                let is_late = intact && read.trial.same_run(TrialId(expected.trial));
+                return if is_late { Owner::Tester } else { Owner::Host };
+            }
+            tag = Some((read, intact && read.flow < expected.flows));
+        } else if !self.is_to_our_flows(&datagram) {
+            return Owner::Host;
+        }
+        let counter = if frame[..6] != expected.mac {
+            &mut counts.misaddressed
+        } else if datagram.ttl > expected.most_ttl {
+            &mut counts.unrouted
+        } else if datagram.is_first_fragment {
+            &mut counts.fragmented
+        } else if !self.is_whole(&datagram, tag) {
+            &mut counts.corrupted
+        } else if let Some((tag, _)) = tag {
+            return self.count_tagged(tag, counts);
+        } else {
+            &mut counts.received
+        };
+        *counter += 1;
+        Owner::Tester
+    }
+
+    fn is_to_our_flows(&self, datagram: &Datagram) -> bool {
+        let expected = &self.expected;
+        let Some((prefix, low)) = datagram.ip_header.get(24..).and_then(<[u8]>::split_last_chunk)
+        else {
+            return false;
+        };
+        let port = u32::from(u16::from_be_bytes([datagram.udp[2], datagram.udp[3]]));
+        prefix == expected.destination_prefix
+            && u32::from_be_bytes(*low).wrapping_sub(expected.first_destination)
+                < expected.destinations
+            && port.wrapping_sub(expected.first_port) < expected.ports
+            && datagram.udp_bytes == expected.most_udp_bytes
+    }
+
+    #[inline]
+    fn is_whole(&self, datagram: &Datagram, tag: Option<(Tag, bool)>) -> bool {
+        let Expectation { least_udp_bytes, most_udp_bytes, check_mask, .. } = self.expected;
+        let unchecked = |tag: Tag| (tag.sequence as u32).wrapping_add(tag.flow) & check_mask != 0;
+        (least_udp_bytes..=most_udp_bytes).contains(&datagram.udp_bytes)
+            && usize::from(datagram.udp_bytes) <= datagram.udp.len()
+            && tag.is_none_or(|(tag, intact)| {
+                intact && (unchecked(tag) || datagram.has_right_checksum())
+            })
+    }
+
+    #[inline]
+    fn count_tagged(&self, tag: Tag, counts: &mut Counts) -> Owner {
+        let Expectation { flows, slot_bits, run_bits, flow_shift, .. } = self.expected;
+        let turn = tag.sequence as u32 & ((1 << slot_bits) - 1);
+        let slot =
+            ((turn >> run_bits) * flows + tag.flow) << run_bits | turn & ((1 << run_bits) - 1);
+        let lap = (tag.sequence >> slot_bits) as u16 | 0x8000;
+        let seen = &self.seen[slot as usize];
+        if seen.load(Relaxed) == lap {
+            counts.duplicated += 1;
+            return Owner::Tester;
+        }
+        seen.store(lap, Relaxed);
+        counts.received += 1;
+        let highest = &self.highest[(tag.flow << flow_shift) as usize];
+        let (before, next) = (highest.load(Relaxed), (tag.sequence as u32).wrapping_add(1));
+        if before != 0 && (next.wrapping_sub(before) as i32) < 0 {
+            counts.reordered += 1;
+        } else {
+            highest.store(next, Relaxed);
+        }
+        if tag.sent_at == Timestamp::NONE { Owner::Tester } else { Owner::Timed(tag.sent_at) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::writer::FrameWriter;
+
+    const TRIAL: TrialId = TrialId(0x1234_0002);
+
+    fn frames(stream: &Stream, trial: TrialId, count: usize) -> Vec<Vec<u8>> {
+        let mut writer = FrameWriter::new(stream, trial, 0..stream.flows.count());
+        (0..count).map(|_| writer.next_frame()).collect()
+    }
+
+    fn tally(stream: &Stream, bridged: bool) -> Tally {
+        Tally::new(Expectation::new(stream, TRIAL, Pps(1000.0), stream.hop.to, bridged))
+    }
+
+    fn counted<'a>(tally: &Tally, frames: impl IntoIterator<Item = &'a Vec<u8>>) -> Counts {
+        let mut counts = Counts::default();
+        for frame in frames {
+            tally.count(frame, &mut counts);
+        }
+        counts
+    }
+
+    #[test]
+    fn duplicates_do_not_hide_loss() {
+        let stream = Stream::example(Family::Ipv4, 18);
+        let frames = frames(&stream, TRIAL, 20_000);
+        let tally = tally(&stream, true);
+        let counts = counted(&tally, frames[..19_990].iter().chain(&frames[..10]));
+        assert_eq!(counts, Counts { received: 19_990, duplicated: 10, ..Counts::default() });
+        assert_eq!(tally.flows_heard(), Some(4970));
+    }
+
+    #[test]
+    fn order_is_judged_within_a_flow() {
+        let stream = Stream::example(Family::Ipv6, 100);
+        let frames = frames(&stream, TRIAL, 2002);
+        let counts = counted(&tally(&stream, true), [5, 4, 3, 2000, 0].map(|at| &frames[at]));
+        assert_eq!(counts, Counts { received: 5, reordered: 1, ..Counts::default() });
+    }
+
+    #[test]
+    fn stray_and_late_frames_are_not_counted() {
+        let stream = Stream::example(Family::Ipv4, 500);
+        let (tally, mut counts) = (tally(&stream, true), Counts::default());
+        let late = &frames(&stream, TrialId(0x1234_0001), 1)[0];
+        let other_run = &frames(&stream, TrialId(0x4321_0002), 1)[0];
+        assert_eq!(tally.count(late, &mut counts), Owner::Tester);
+        assert_eq!(tally.count(other_run, &mut counts), Owner::Host);
+        assert_eq!(tally.count(&[0xff; 60], &mut counts), Owner::Host);
+        assert_eq!(counts, Counts::default());
+    }
+
+    #[test]
+    fn only_whole_routed_frames_for_our_mac_are_received() {
+        let stream = Stream::example(Family::Ipv4, 500);
+        let mut frames = frames(&stream, TRIAL, 6);
+        frames[1..].iter_mut().for_each(|frame| frame[22] -= 1);
+        frames[1][5] ^= 1;
+        frames[2][20] |= 0x20;
+        frames[3][400] ^= 1;
+        frames[4].truncate(300);
+        let expected = Counts {
+            received: 1,
+            corrupted: 2,
+            fragmented: 1,
+            misaddressed: 1,
+            unrouted: 1,
+            ..Counts::default()
+        };
+        assert_eq!(counted(&tally(&stream, false), &frames), expected);
+    }
+
+    #[test]
+    fn empty_ipv6_frames_count_by_address_and_port() {
+        let stream = Stream::example(Family::Ipv6, 0);
+        let mut frames = frames(&stream, TRIAL, 3);
+        frames[0][53] = 0x65;
+        frames[1][57] ^= 1;
+        let tally = tally(&stream, true);
+        assert_eq!(counted(&tally, &frames), Counts { received: 1, ..Counts::default() });
+        assert_eq!(tally.flows_heard(), None);
+    }
+}

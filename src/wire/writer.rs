@@ -1,0 +1,298 @@
+//! Turns a buffer that holds the template into a stream's next frame, by writing only what changes.
+//! `bpf/transmit.bpf.c` is its twin.
+
+use std::mem;
+use std::ops::Range;
+
+use super::checksum::fold;
+use super::stream::Stream;
+use super::tag::{self, Tag, Timestamp, TrialId};
+use crate::units::{Family, FrameSize};
+
+/// [`FrameWriter::write`] needs a buffer of at least this size, however small the frame.
+pub const MIN_BUFFER_BYTES: usize = 96;
+/// An IPv6 header, a UDP header and the tag.
+const CHANGING_BYTES: usize = 66;
+
+/// What depends on a frame's size. The sums lack the addresses' low words and the ports.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    frame_bytes: u16,
+    udp_bytes: u16,
+    pub ip_sum: u16,
+    pub udp_sum: u16,
+}
+
+/// Counts through the flows as an odometer does: destination, source, destination port, source port.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Odometer {
+    now: [u32; 4],
+    first: [u32; 4],
+    last: [u32; 4],
+    /// Where this sender's share of the flows starts.
+    start: [u32; 4],
+    flow: u32,
+    first_flow: u32,
+    end_flow: u32,
+    unused: u32,
+    /// How often the share has been gone through, which is each flow's sequence number.
+    sequence: u64,
+}
+
+impl Odometer {
+    fn new(stream: &Stream, share: Range<u32>) -> Self {
+        let flows = &stream.flows;
+        let counts = flows.counts();
+        let first = [
+            flows.destinations.first_low_word(),
+            flows.sources.first_low_word(),
+            flows.destination_ports.first().into(),
+            flows.source_ports.first().into(),
+        ];
+        let mut rest = share.start;
+        let start = std::array::from_fn(|wheel| {
+            let next = rest / counts[wheel];
+            first[wheel] + mem::replace(&mut rest, next) % counts[wheel]
+        });
+        Self {
+            now: start,
+            first,
+            last: std::array::from_fn(|wheel| first[wheel] + (counts[wheel] - 1)),
+            start,
+            flow: share.start,
+            first_flow: share.start,
+            end_flow: share.end,
+            unused: 0,
+            sequence: 0,
+        }
+    }
+
+    #[inline]
+    fn advance(&mut self) {
+        self.flow += 1;
+        if self.flow == self.end_flow {
+            (self.flow, self.now) = (self.first_flow, self.start);
+            self.sequence += 1;
+            return;
+        }
+        for wheel in 0..4 {
+            if self.now[wheel] != self.last[wheel] {
+                self.now[wheel] += 1;
+                return;
+            }
+            self.now[wheel] = self.first[wheel];
+        }
+    }
+}
+
+/// Writes one sender's share of a stream. Each flow has one sender, which keeps it in order.
+#[derive(Clone, Debug)]
+pub struct FrameWriter {
+    template: Vec<u8>,
+    shapes: Vec<Shape>,
+    next_shape: usize,
+    odometer: Odometer,
+    ip_at: usize,
+    family: Family,
+    trial: Option<TrialId>,
+    sent_at: Timestamp,
+}
+
+impl FrameWriter {
+    /// A writer for the flows numbered `share`.
+    pub fn new(stream: &Stream, trial: TrialId, share: Range<u32>) -> Self {
+        let family = stream.flows.family();
+        let ip_at = stream.hop.header_bytes();
+        let shape = |&size: &FrameSize| {
+            let blank = stream.blank_frame(size);
+            let sum = |at: usize| !u16::from_ne_bytes([blank[at], blank[at + 1]]);
+            Shape {
+                frame_bytes: blank.len() as u16,
+                udp_bytes: size.packet_bytes() - family.header_bytes(),
+                ip_sum: sum(ip_at + 10),
+                udp_sum: sum(ip_at + usize::from(family.header_bytes()) + 6),
+            }
+        };
+        Self {
+            template: stream.blank_frame(stream.frames.largest()),
+            shapes: stream.frames.sizes().iter().map(shape).collect(),
+            next_shape: 0,
+            odometer: Odometer::new(stream, share),
+            ip_at,
+            family,
+            trial: stream.is_tagged().then_some(trial),
+            sent_at: Timestamp::NONE,
+        }
+    }
+
+    /// What every buffer must hold before [`Self::write`] is first given it.
+    pub fn template(&self) -> &[u8] {
+        &self.template
+    }
+
+    /// Puts the time into the next frame.
+    pub fn stamp_next(&mut self, now_ns: u64) {
+        self.sent_at = Timestamp::at(now_ns);
+    }
+
+    /// Makes `buffer` the next frame, and returns the frame's length.
+    #[inline]
+    pub fn write(&mut self, buffer: &mut [u8]) -> usize {
+        let shape = self.shapes[self.next_shape];
+        self.next_shape += 1;
+        if self.next_shape == self.shapes.len() {
+            self.next_shape = 0;
+        }
+        let packet: &mut [u8; CHANGING_BYTES] =
+            buffer[self.ip_at..].first_chunk_mut().expect("buffers hold MIN_BUFFER_BYTES");
+        let Odometer { now, flow, sequence, .. } = self.odometer;
+        let (destination, source) = (now[0].to_be(), now[1].to_be());
+        let ports = (now[3] << 16 | now[2]).to_be();
+        let addresses = u64::from(source) + u64::from(destination);
+        let udp = match self.family {
+            Family::Ipv4 => {
+                let id = (sequence as u16).to_be();
+                let sum = !fold(u64::from(shape.ip_sum) + addresses + u64::from(id));
+                packet[2..4].copy_from_slice(&(shape.udp_bytes + 20).to_be_bytes());
+                packet[4..6].copy_from_slice(&id.to_ne_bytes());
+                packet[10..12].copy_from_slice(&sum.to_ne_bytes());
+                packet[12..16].copy_from_slice(&source.to_ne_bytes());
+                packet[16..20].copy_from_slice(&destination.to_ne_bytes());
+                &mut packet[20..46]
+            }
+            Family::Ipv6 => {
+                packet[4..6].copy_from_slice(&shape.udp_bytes.to_be_bytes());
+                packet[20..24].copy_from_slice(&source.to_ne_bytes());
+                packet[36..40].copy_from_slice(&destination.to_ne_bytes());
+                &mut packet[40..66]
+            }
+        };
+        // Zero would mean "no checksum" (RFC 768).
+        let sum = match !fold(u64::from(shape.udp_sum) + addresses + u64::from(ports)) {
+            0 => 0xffff,
+            sum => sum,
+        };
+        udp[0..4].copy_from_slice(&ports.to_ne_bytes());
+        udp[4..6].copy_from_slice(&shape.udp_bytes.to_be_bytes());
+        udp[6..8].copy_from_slice(&sum.to_ne_bytes());
+        if let (Some(trial), Some(bytes)) = (self.trial, udp.last_chunk_mut::<{ tag::BYTES }>()) {
+            Tag { trial, flow, sequence, sent_at: mem::take(&mut self.sent_at) }.write(bytes);
+        }
+        self.odometer.advance();
+        shape.frame_bytes.into()
+    }
+
+    /// The next frame in a buffer of its own.
+    #[cfg(any(test, feature = "internals"))]
+    pub fn next_frame(&mut self) -> Vec<u8> {
+        let mut frame = self.template.clone();
+        frame.resize(frame.len().max(MIN_BUFFER_BYTES), 0);
+        let length = self.write(&mut frame);
+        frame.truncate(length);
+        frame
+    }
+}
+
+/// What the twin in BPF starts from.
+#[cfg(target_os = "linux")]
+pub struct WriterState {
+    pub odometer: Odometer,
+    pub shape: Shape,
+    pub ip_at: usize,
+    pub family: Family,
+    pub trial: Option<TrialId>,
+}
+
+#[cfg(target_os = "linux")]
+impl FrameWriter {
+    /// The state, if all frames have one size.
+    pub fn state(&self) -> Option<WriterState> {
+        let Self { odometer, ip_at, family, trial, .. } = *self;
+        let [shape] = self.shapes[..] else { return None };
+        Some(WriterState { odometer, shape, ip_at, family, trial })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+    use std::net::IpAddr;
+
+    use pnet_packet::{Packet, ipv4, ipv6, udp};
+
+    use super::*;
+    use crate::units::FrameMix;
+
+    /// The flow of a frame, once another parser has found its lengths and checksums right.
+    fn checked_flow(packet: &[u8]) -> (IpAddr, IpAddr, u16, u16) {
+        let (source, destination, datagram): (IpAddr, IpAddr, _) = if packet[0] >> 4 == 4 {
+            let ip = ipv4::Ipv4Packet::new(packet).unwrap();
+            assert_eq!(ip.get_checksum(), ipv4::checksum(&ip));
+            assert_eq!(usize::from(ip.get_total_length()), packet.len());
+            (ip.get_source().into(), ip.get_destination().into(), ip.payload().to_vec())
+        } else {
+            let ip = ipv6::Ipv6Packet::new(packet).unwrap();
+            assert_eq!(usize::from(ip.get_payload_length()) + 40, packet.len());
+            (ip.get_source().into(), ip.get_destination().into(), ip.payload().to_vec())
+        };
+        let udp = udp::UdpPacket::new(&datagram).unwrap();
+        let sum = match (source, destination) {
+            (IpAddr::V4(a), IpAddr::V4(b)) => udp::ipv4_checksum(&udp, &a, &b),
+            (IpAddr::V6(a), IpAddr::V6(b)) => udp::ipv6_checksum(&udp, &a, &b),
+            _ => unreachable!(),
+        };
+        assert_eq!(udp.get_checksum(), if sum == 0 { 0xffff } else { sum });
+        assert_eq!(usize::from(udp.get_length()), datagram.len());
+        (source, destination, udp.get_source(), udp.get_destination())
+    }
+
+    #[test]
+    fn checksums_follow_addresses_that_change_in_a_reused_buffer() {
+        for (family, payload) in
+            [(Family::Ipv4, 18), (Family::Ipv4, 501), (Family::Ipv6, 0), (Family::Ipv6, 500)]
+        {
+            let mut stream = Stream::example(family, payload);
+            stream.flows.source_ports = "65534-65535".parse().unwrap();
+            stream.hop.vlan = (payload == 500).then(|| "7".parse().unwrap());
+            let count = stream.flows.count();
+            let mut flows = HashSet::new();
+            for share in [0..1234, 1234..count] {
+                let mut writer = FrameWriter::new(&stream, TrialId(0x1_0001), share.clone());
+                let mut buffer = writer.template().to_vec();
+                buffer.resize(2048, 0);
+                for index in 0..share.len() * 2 {
+                    writer.stamp_next(index as u64 * 999);
+                    let length = writer.write(&mut buffer);
+                    let flow = checked_flow(&buffer[stream.hop.header_bytes()..length]);
+                    assert!(stream.flows.sources.contains(flow.0));
+                    assert!(stream.flows.destinations.contains(flow.1));
+                    assert_eq!(flows.insert(flow), index < share.len());
+                }
+            }
+            assert_eq!(flows.len(), count as usize);
+        }
+    }
+
+    #[test]
+    fn a_mix_repeats_its_sizes_in_order() {
+        let sizes = [60, 1514, 591].map(|bytes| FrameSize::new(bytes).unwrap());
+        let frames = FrameMix::new(sizes.to_vec()).unwrap();
+        let stream = Stream { frames, ..Stream::example(Family::Ipv4, 18) };
+        let mut writer = FrameWriter::new(&stream, TrialId(0x1_0001), 0..4970);
+        for bytes in [60, 1514, 591, 60] {
+            let frame = writer.next_frame();
+            assert_eq!(frame.len(), bytes);
+            checked_flow(&frame[14..]);
+        }
+    }
+
+    #[test]
+    fn the_first_frame_has_these_headers() {
+        let stream = Stream::example(Family::Ipv4, 18);
+        let frame = FrameWriter::new(&stream, TrialId(0x1_0001), 0..1).next_frame();
+        assert_eq!(frame[..14], [2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 8, 0]);
+        assert_eq!(frame[14..24], [0x45, 0, 0, 46, 0, 0, 0, 0, 64, 17]);
+        assert_eq!(frame[26..40], [198, 18, 10, 1, 198, 19, 10, 1, 7, 0xd1, 7, 0xd1, 0, 26]);
+    }
+}
