@@ -1,0 +1,86 @@
+//! Repeated measurements of one thing, which is all that `summary.json` and `compare` need.
+
+use std::collections::BTreeMap;
+
+use serde::{Serialize, Serializer};
+
+use crate::result::LimitedBy;
+
+/// The finished runs of one combination of settings.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Series {
+    pub name: String,
+    /// Such as `Mb/s`. Series in different units are never compared.
+    pub unit: String,
+    /// One for each run.
+    pub values: Vec<f64>,
+    /// What held the runs back, where that is known.
+    pub limited_by: Option<LimitedBy>,
+    /// Whether something other than the device held a run back.
+    pub lower_bound: bool,
+    /// What must be equal for a comparison to be fair, such as `frame size` → `542 B`.
+    pub conditions: BTreeMap<String, String>,
+}
+
+/// The middle and the ends of some values.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Spread {
+    #[serde(serialize_with = "whole_if_possible")]
+    pub median: f64,
+    #[serde(serialize_with = "whole_if_possible")]
+    pub minimum: f64,
+    #[serde(serialize_with = "whole_if_possible")]
+    pub maximum: f64,
+}
+
+impl Spread {
+    /// `None` if there are no values.
+    pub fn of(values: impl IntoIterator<Item = f64>) -> Option<Self> {
+        let mut values: Vec<f64> = values.into_iter().collect();
+        values.sort_by(f64::total_cmp);
+        let (minimum, maximum) = (*values.first()?, *values.last()?);
+        let median = values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]);
+        Some(Self { median: tidy(median), minimum, maximum })
+    }
+}
+
+/// Drops the digits that only binary fractions put there.
+pub(super) fn tidy(value: f64) -> f64 {
+    format!("{value:.11e}").parse().unwrap_or(value)
+}
+
+/// BSDRP's numbers are whole, and a typed reader of JSON tells `7354` from `7354.0`.
+fn whole_if_possible<S: Serializer>(value: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+    match *value as i64 {
+        whole if whole as f64 == *value => serializer.serialize_i64(whole),
+        _ => serializer.serialize_f64(*value),
+    }
+}
+
+/// A number for people: at least four significant digits, and no trailing zeros.
+pub fn figure(value: f64) -> String {
+    if !value.is_normal() {
+        return (value + 0.0).to_string();
+    }
+    let decimals = (3.0 - value.abs().log10().floor()).clamp(0.0, 6.0) as usize;
+    let text = format!("{value:.decimals$}");
+    if decimals == 0 { text } else { text.trim_end_matches('0').trim_end_matches('.').to_owned() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_median_of_an_even_count_is_between_the_middle_two() {
+        let spread = Spread::of([0.4, 0.1, 0.2, 0.1]).unwrap();
+        assert_eq!(spread, Spread { median: 0.15, minimum: 0.1, maximum: 0.4 });
+        assert_eq!(Spread::of([]), None);
+    }
+
+    #[test]
+    fn figures_keep_four_digits() {
+        let shown = [7354.4, 100.0, 5.63749, 0.0, -0.25, 200_000.0].map(figure);
+        assert_eq!(shown, ["7354", "100", "5.637", "0", "-0.25", "200000"]);
+    }
+}
