@@ -3,46 +3,170 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::measure::{Damage, Direction, Latency, Outcome, TesterFaults};
+use crate::measure::{Damage, Direction, Latency, Outcome, Setup, TesterFaults};
 use crate::units::{Family, FrameMix, Mbps, Pps};
+use crate::wire::esp::Cipher;
 
 /// The version of every document here.
 pub const FORMAT: u32 = 1;
 
 /// One search.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct SearchResult {
+    /// The version of this document.
     pub format: u32,
     /// Without FCS. For a mix, the mean, rounded.
     pub frame_bytes: u16,
+    /// For a mix, its sizes without FCS, in the order sent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub frame_mix: Vec<u16>,
+    /// The IP version of the frames.
     pub family: Family,
+    /// Which way they went. With both, every rate is for one direction.
     pub direction: Direction,
+    /// How they were sent.
     pub engine: String,
+    /// The speed of the tester's link.
     pub link_mbps: Mbps,
+    /// The share of frames that a passing trial may lose.
     pub tolerance: f64,
+    /// Which search ran.
+    #[serde(default)]
+    pub search: SearchKind,
+    /// The cipher that the verdict was told of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cipher: Option<Cipher>,
     /// The highest load forwarded within the tolerance; null if no full trial passed.
     pub equilibrium: Option<Throughput>,
     /// Why there is no equilibrium.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The highest forwarding rate of any trial, passed or not.
     pub maximum_seen: Throughput,
+    /// What held the result back.
     pub limited_by: LimitedBy,
-    /// What held the result back, in one sentence.
+    /// The same in one sentence.
     pub verdict: String,
+    /// What else a reader of the result should know.
     #[serde(default)]
     pub warnings: Vec<String>,
+    /// The result for each loss ratio asked for, lowest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub loss_ratios: Vec<LossResult>,
+    /// The delay at each share of the equilibrium asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub latency: Vec<LatencyResult>,
+    /// When the search was repeated: the spread. `equilibrium` is then the median.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeats: Option<Repeats>,
     /// Every trial that sent traffic, in order.
     pub trials: Vec<TrialRecord>,
+}
+
+impl SearchResult {
+    /// A result with no trial in it yet.
+    pub(crate) fn empty(setup: &Setup, link: Mbps, tolerance: f64) -> Self {
+        Self {
+            format: FORMAT,
+            frame_bytes: frame_bytes(&setup.frames),
+            frame_mix: frame_mix(&setup.frames),
+            family: setup.family,
+            direction: setup.direction,
+            engine: setup.engine.clone(),
+            link_mbps: link,
+            tolerance,
+            search: SearchKind::default(),
+            cipher: None,
+            equilibrium: None,
+            reason: None,
+            maximum_seen: Throughput::default(),
+            limited_by: LimitedBy::Unknown,
+            verdict: String::new(),
+            warnings: Vec::new(),
+            loss_ratios: Vec::new(),
+            latency: Vec::new(),
+            repeats: None,
+            trials: Vec::new(),
+        }
+    }
+}
+
+/// The `frame_bytes` of a document: the mean size, rounded.
+pub fn frame_bytes(frames: &FrameMix) -> u16 {
+    frames.mean_bytes().round() as u16
+}
+
+/// The `frame_mix` of a document: empty for frames of one size.
+pub fn frame_mix(frames: &FrameMix) -> Vec<u16> {
+    match frames.sizes() {
+        [_] => Vec::new(),
+        sizes => sizes.iter().map(|size| size.bytes()).collect(),
+    }
+}
+
+/// How loads are chosen.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum SearchKind {
+    /// Short trials find the load, and a full one confirms it
+    #[default]
+    Fast,
+    /// BSDRP's exact steps, each a full trial
+    Classic,
+}
+
+/// The highest load that lost no more than one ratio.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct LossResult {
+    /// The share of frames that may be lost: 0 for NDR, 0.005 for PDR.
+    pub loss_ratio: f64,
+    /// The forwarding rate of the best full trial that passed; null if none did.
+    pub throughput: Option<Throughput>,
+}
+
+/// The delay at one load.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct LatencyResult {
+    /// The load as a share of the equilibrium.
+    pub share: f64,
+    /// The load.
+    pub load: Throughput,
+    /// The delays of the frames that were timed.
+    #[serde(flatten)]
+    pub latency: Latency,
+}
+
+/// The spread of repeated searches.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Repeats {
+    /// Each search's equilibrium, in order; null where it found none.
+    pub runs: Vec<Option<Throughput>>,
+    /// The lower end of an interval around the median.
+    pub low: Throughput,
+    /// Its upper end.
+    pub high: Throughput,
+    /// The chance that such an interval holds the true median: 0.95 or more from six runs on.
+    pub confidence: f64,
 }
 
 /// One rate in both units.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Throughput {
+    /// In bits of Ethernet frames without FCS.
     pub mbps: Mbps,
+    /// In frames.
     pub pps: Pps,
 }
 
 impl Throughput {
+    /// The rate of `frames` at `pps`.
     pub fn new(pps: Pps, frames: &FrameMix) -> Self {
         Self { mbps: frames.mbps(pps), pps }
     }
@@ -51,40 +175,82 @@ impl Throughput {
 /// What held a result back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum LimitedBy {
+    /// The DUT or, without evidence from the gateways, something behind it.
     Device,
+    /// The reference endpoint.
     Reference,
+    /// The link between the gateways, which ESP filled.
     TunnelLink,
+    /// The tester's link.
     Link,
+    /// The tester's sending side.
     Generator,
+    /// The tester's receiving side.
     Receiver,
+    /// The trials do not tell.
     Unknown,
+}
+
+impl LimitedBy {
+    /// The name that JSON documents use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Device => "device",
+            Self::Reference => "reference",
+            Self::TunnelLink => "tunnel_link",
+            Self::Link => "link",
+            Self::Generator => "generator",
+            Self::Receiver => "receiver",
+            Self::Unknown => "unknown",
+        }
+    }
 }
 
 /// One trial.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct TrialRecord {
+    /// Why it ran.
     pub purpose: Purpose,
+    /// Which way its frames went.
     pub direction: Direction,
+    /// The load asked for.
     pub offered_mbps: Mbps,
+    /// The same in frames.
     pub offered_pps: Pps,
+    /// How long frames were sent.
     pub seconds: f64,
+    /// Frames that left the port.
     pub sent: u64,
+    /// Whole, distinct frames that came through the gateway.
     pub received: u64,
+    /// Frames that never came back.
     pub lost: u64,
     /// The load that really left the port.
     pub sent_mbps: Mbps,
+    /// The same in frames.
     pub sent_pps: Pps,
+    /// The rate of arrivals in the steady part of the trial.
     pub forwarded_mbps: Mbps,
+    /// The same in frames.
     pub forwarded_pps: Pps,
+    /// What the path did to frames, other than lose them.
     #[serde(flatten)]
     pub damage: Damage,
+    /// What went wrong in the tester.
     #[serde(flatten)]
     pub tester: TesterFaults,
+    /// The sampled delays.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub latency: Option<Latency>,
+    /// Whether a signal cut it short.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub interrupted: bool,
+    /// Set if the tester's own `generator` or `receiver` kept the trial from testing the gateway.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spoiled_by: Option<LimitedBy>,
     /// When both directions ran: the one that forwarded more.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub other_direction: Option<Box<TrialRecord>>,
@@ -93,6 +259,7 @@ pub struct TrialRecord {
 /// Why a trial was run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Purpose {
     /// A few frames, to see whether the path carries them.
     Probe,
@@ -105,6 +272,7 @@ pub enum Purpose {
 }
 
 impl TrialRecord {
+    /// The record of `outcome`.
     pub fn new(outcome: &Outcome, frames: &FrameMix, purpose: Purpose) -> Self {
         let other = outcome.other_direction.as_deref();
         Self {
@@ -124,6 +292,7 @@ impl TrialRecord {
             tester: outcome.tester,
             latency: outcome.latency.clone(),
             interrupted: outcome.interrupted,
+            spoiled_by: None,
             other_direction: other.map(|other| Box::new(Self::new(other, frames, purpose))),
         }
     }

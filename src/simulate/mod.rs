@@ -1,1 +1,233 @@
-//! A modelled gateway in virtual time.
+//! A modelled gateway behind the [`Measurer`] interface: a fluid queue in virtual time.
+
+mod model;
+
+use std::f64::consts::TAU;
+use std::time::Duration;
+
+use anyhow::Result;
+
+pub use model::Model;
+
+use crate::measure::{
+    Direction, Latency, Measurer, Outcome, Percentiles, Probe, Request, Sample, Second, Setup,
+};
+use crate::units::{Family, FrameMix, Pps};
+
+/// A trial is cut into about this many steps, and at least one a second.
+const STEPS_PER_TRIAL: f64 = 1000.0;
+const MAX_STEPS_PER_SECOND: f64 = 20.0;
+const PROBE_LOAD: Pps = Pps(100.0);
+
+/// Runs trials against a [`Model`] at once, with no ports.
+pub struct Simulator {
+    model: Model,
+    setup: Setup,
+    peak: Pps,
+    random: fastrand::Rng,
+    /// Frames that have crossed the tunnel in all trials.
+    carried: f64,
+}
+
+/// The running totals of a trial, in frames.
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    sent: f64,
+    received: f64,
+    queued: f64,
+    receive_drops: f64,
+    paused: bool,
+}
+
+impl Totals {
+    fn lost(&self) -> f64 {
+        self.sent - self.received - self.queued
+    }
+}
+
+impl Simulator {
+    /// A simulator that sends `frames` of `family` in `direction`.
+    pub fn new(model: Model, family: Family, frames: FrameMix, direction: Direction) -> Self {
+        Self {
+            random: fastrand::Rng::with_seed(model.seed),
+            peak: frames.pps(model.peak()),
+            setup: Setup { direction, ..Setup::new(family, frames, "simulated") },
+            model,
+            carried: 0.0,
+        }
+    }
+
+    fn is_dead(&self) -> bool {
+        self.model.dies_after_frames.is_some_and(|limit| self.carried >= limit as f64)
+    }
+
+    /// One second's capacity, relative to the curve.
+    fn draw_noise(&mut self) -> f64 {
+        let (radius, angle) = (1.0 - self.random.f64(), self.random.f64());
+        let normal = (-2.0 * radius.ln()).sqrt() * (TAU * angle).cos();
+        (1.0 + self.model.noise * normal).max(0.01)
+    }
+
+    /// The rate at which the gateway works when offered `load`, with its capacity at `scale`.
+    fn service_rate(&self, load: Pps, scale: f64) -> Pps {
+        let frames = &self.setup.frames;
+        // Both directions share the gateway.
+        let scale = if self.setup.direction == Direction::Both { scale / 2.0 } else { scale };
+        let on_curve = frames.pps(self.model.forwarded(frames.mbps(load * (1.0 / scale)))) * scale;
+        let keeps_up = on_curve.0 >= load.0 * (1.0 - 1e-12);
+        let rate = if keeps_up { (self.peak * scale).max(load) } else { on_curve };
+        self.model.max_pps.map_or(rate, |limit| rate.min(limit * scale))
+    }
+
+    /// Moves `totals` on by `seconds`, of which the gateway works for `working`.
+    fn step(&mut self, totals: &mut Totals, load: Pps, scale: f64, seconds: f64, working: f64) {
+        let (model, frames) = (&self.model, &self.setup.frames);
+        let dead = self.is_dead();
+        let service = if dead { 0.0 } else { self.service_rate(load, scale).0 };
+        let generated = model.generator_max_mbps.map_or(load, |max| load.min(frames.pps(max)));
+        let pushed_back = model.pauses && !dead && service < generated.0;
+        let arriving = if pushed_back { service } else { generated.0 };
+        let entering = arriving * (1.0 - model.loss);
+        let depth = service * model.buffer_ms / 1e3;
+
+        let waiting =
+            (totals.queued + entering * (seconds - working)).min(depth) + entering * working;
+        let served = waiting.min(service * working);
+        let heard =
+            model.receiver_max_mbps.map_or(served, |max| served.min(frames.pps(max).0 * seconds));
+        totals.sent += arriving * seconds;
+        totals.queued = (waiting - served).min(depth);
+        totals.received += heard;
+        totals.receive_drops += served - heard;
+        totals.paused |= pushed_back;
+        self.carried += served;
+    }
+
+    fn latency(&self, mut delays_us: Vec<f64>) -> Latency {
+        let mut jitter: Vec<f64> =
+            delays_us.windows(2).map(|pair| (pair[1] - pair[0]).abs()).collect();
+        Latency {
+            samples: delays_us.len() as u64,
+            delay_us: percentiles(&mut delays_us),
+            jitter_us: percentiles(&mut jitter),
+            stamped: "in the model's virtual time".to_owned(),
+            floor_us: 0.0,
+        }
+    }
+
+    fn run(&mut self, request: &Request) -> Outcome {
+        let first = request.duration.as_secs_f64();
+        let (later_load, later) = request.then.unwrap_or((request.load, Duration::ZERO));
+        let duration = request.duration + later;
+        let end = duration.as_secs_f64();
+        let steps = (STEPS_PER_TRIAL / end).clamp(1.0, MAX_STEPS_PER_SECOND) as u32;
+        let mut outcome = Outcome { offered: request.load, duration, ..Outcome::default() };
+        let (mut totals, mut stalled, mut delays_us) = (Totals::default(), 0.0_f64, Vec::new());
+        let count = |after: f64, before: f64| (after.round() - before.round()).max(0.0) as u64;
+
+        for second in 0..end.ceil() as u32 {
+            let (before, noise) = (totals, self.draw_noise());
+            for step in 0..steps {
+                let moment =
+                    |step| (f64::from(second) + f64::from(step) / f64::from(steps)).min(end);
+                let (from, to) = (moment(step), moment(step + 1));
+                if to <= from {
+                    break;
+                }
+                if let Some(stalls) = self.model.stalls
+                    && self.random.f64() < (to - from) / stalls.every_seconds
+                {
+                    stalled += stalls.milliseconds / 1e3;
+                }
+                let idle = stalled.min(to - from);
+                stalled -= idle;
+                let heat = self
+                    .model
+                    .heat
+                    .map_or(0.0, |heat| heat.slowdown * (from / heat.after_seconds).min(1.0));
+                let load = if from < first { request.load } else { later_load };
+                let scale = noise * (1.0 - heat);
+                self.step(&mut totals, load, scale, to - from, to - from - idle);
+                if request.latency {
+                    let queueing = totals.queued / self.service_rate(load, scale).0.max(1.0);
+                    delays_us.push(self.model.delay_us + queueing * 1e6);
+                }
+                outcome.timeline.push(Sample {
+                    at: Duration::from_secs_f64(to),
+                    sent: count(totals.sent, 0.0),
+                    received: count(totals.received, 0.0),
+                });
+            }
+            outcome.seconds.push(Second {
+                sent: count(totals.sent, before.sent),
+                received: count(totals.received, before.received),
+                lost: count(totals.lost(), before.lost()),
+            });
+        }
+
+        outcome.sent = count(totals.sent, 0.0);
+        outcome.received = outcome.sent.saturating_sub(count(totals.lost(), 0.0));
+        outcome.forwarded =
+            outcome.sent_rate() * (totals.received / totals.sent.max(1e-9)).min(1.0);
+        outcome.tester.receive_drops = count(totals.receive_drops, 0.0);
+        outcome.tester.pauses_received =
+            if totals.paused { outcome.timeline.len() as u64 } else { 0 };
+        outcome.latency =
+            (request.latency && outcome.received > 0).then(|| self.latency(delays_us));
+        outcome
+    }
+}
+
+fn percentiles(values: &mut [f64]) -> Percentiles {
+    values.sort_by(f64::total_cmp);
+    let last = values.len().saturating_sub(1) as f64;
+    let at = |share: f64| values.get((last * share).round() as usize).copied().unwrap_or(0.0);
+    Percentiles {
+        min: at(0.0),
+        mean: values.iter().sum::<f64>() / (last + 1.0),
+        p50: at(0.5),
+        p90: at(0.9),
+        p99: at(0.99),
+        p999: at(0.999),
+        max: at(1.0),
+    }
+}
+
+impl Measurer for Simulator {
+    fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    fn set_frames(&mut self, frames: FrameMix) -> Result<()> {
+        self.peak = frames.pps(self.model.peak());
+        self.setup.frames = frames;
+        Ok(())
+    }
+
+    /// A model needs no frames to know its path, so the probe lists no trial.
+    fn probe(&mut self, _: Duration) -> Result<Probe> {
+        let silent =
+            self.is_dead() || self.model.loss >= 1.0 || self.service_rate(PROBE_LOAD, 1.0).0 <= 0.0;
+        let largest = self.setup.frames.largest().packet_bytes();
+        Ok(Probe {
+            trials: Vec::new(),
+            failure: silent
+                .then(|| "no packet received: the modelled gateway forwards nothing".to_owned()),
+            path_mtu: self.model.path_mtu.filter(|&mtu| mtu < largest),
+        })
+    }
+
+    fn measure(&mut self, request: &Request) -> Result<Outcome> {
+        let mut outcome = self.run(request);
+        match self.setup.direction {
+            Direction::Both => {
+                let other = Outcome { direction: Direction::Reverse, ..outcome.clone() };
+                outcome.other_direction = Some(Box::new(other));
+            }
+            direction => outcome.direction = direction,
+        }
+        Ok(outcome)
+    }
+
+    fn rest(&mut self, _: Duration) {}
+}

@@ -1,1 +1,5 @@
-//! Whether a trial is valid, and what limited a result.
+//! Whether a trial tested the gateway, and what limited a result. No I/O.
+
+mod tunnel;
+
+pub use tunnel::Tunnel;

@@ -9,6 +9,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::input;
+use crate::units::{Family, FrameMix, FrameSize, Mbps, Pps};
 
 /// Encryption and integrity together, named as in BSDRP's results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -49,6 +50,20 @@ impl Cipher {
             Self::ChaCha20Poly1305 => "chacha20-poly1305",
         }
     }
+
+    /// The bytes of IV, of the block that the payload is padded to, and of ICV.
+    fn layout(self) -> (u32, u32, u32) {
+        match self {
+            // RFC 2410; RFC 4303 §2.4 still aligns the trailer to four bytes.
+            Self::Null => (0, 4, 0),
+            // RFC 3602 with RFC 2404.
+            Self::AesCbc128HmacSha1 | Self::AesCbc256HmacSha1 => (16, 16, 12),
+            // RFC 3602 with RFC 4868.
+            Self::AesCbc128HmacSha256 | Self::AesCbc256HmacSha256 => (16, 16, 16),
+            // RFC 4106 and RFC 7634.
+            Self::AesGcm128 | Self::AesGcm256 | Self::ChaCha20Poly1305 => (8, 4, 16),
+        }
+    }
 }
 
 impl FromStr for Cipher {
@@ -86,5 +101,140 @@ impl JsonSchema for Cipher {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({ "enum": Self::ALL.map(Self::name) })
+    }
+}
+
+/// What ESP wraps.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// The whole packet, behind a new IP header
+    #[default]
+    Tunnel,
+    /// The payload, behind the packet's own IP header
+    Transport,
+}
+
+const ESP_HEADER_BYTES: u32 = 8;
+const ESP_TRAILER_BYTES: u32 = 2;
+const UDP_HEADER_BYTES: u32 = 8;
+const ETHERNET_HEADER_BYTES: u32 = 14;
+const IPV6_FRAGMENT_HEADER_BYTES: u32 = 8;
+
+/// All that decides the size of a packet inside a tunnel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Encapsulation {
+    pub cipher: Cipher,
+    pub mode: Mode,
+    /// The family of the protected packets.
+    pub inner: Family,
+    /// The family of the tunnel's own header. Transport mode has none.
+    pub outer: Family,
+    /// Whether ESP travels in UDP (RFC 3948).
+    pub udp: bool,
+    /// The MTU of the link between the gateways.
+    pub mtu: u16,
+}
+
+impl Encapsulation {
+    /// The smallest MTU that a tunnel's link may have (RFC 791).
+    pub const MIN_MTU: u16 = 576;
+
+    fn outer_family(&self) -> Family {
+        if self.mode == Mode::Tunnel { self.outer } else { self.inner }
+    }
+
+    /// The size of the ESP packet that carries an IP packet of `packet_bytes`.
+    pub fn packet_bytes(&self, packet_bytes: u16) -> u32 {
+        let (iv, block, icv) = self.cipher.layout();
+        let protected = match self.mode {
+            Mode::Tunnel => packet_bytes,
+            Mode::Transport => packet_bytes.saturating_sub(self.inner.header_bytes()),
+        };
+        let padded = (u32::from(protected) + ESP_TRAILER_BYTES).next_multiple_of(block);
+        let udp = if self.udp { UDP_HEADER_BYTES } else { 0 };
+        u32::from(self.outer_family().header_bytes()) + udp + ESP_HEADER_BYTES + iv + padded + icv
+    }
+
+    /// The largest IP packet that crosses the tunnel in one piece.
+    pub fn inner_mtu(&self) -> u16 {
+        (0..=self.mtu).rev().find(|&bytes| self.packet_bytes(bytes) <= self.mtu.into()).unwrap_or(0)
+    }
+
+    /// The sizes of the Ethernet frames that `frame` becomes: several if ESP is fragmented.
+    pub fn frames(&self, frame: FrameSize) -> Vec<u32> {
+        let on_wire =
+            |packet: u32| (packet + ETHERNET_HEADER_BYTES).max(FrameSize::MIN.bytes().into());
+        let packet = self.packet_bytes(frame.packet_bytes());
+        let mtu = u32::from(self.mtu.max(Self::MIN_MTU));
+        if packet <= mtu {
+            return vec![on_wire(packet)];
+        }
+        let family = self.outer_family();
+        let mut left = packet - u32::from(family.header_bytes());
+        let header = u32::from(family.header_bytes())
+            + if family == Family::Ipv6 { IPV6_FRAGMENT_HEADER_BYTES } else { 0 };
+        // All fragments but the last hold a multiple of eight bytes.
+        let piece = (mtu - header) / 8 * 8;
+        let mut frames = Vec::new();
+        while header + left > mtu {
+            frames.push(on_wire(header + piece));
+            left -= piece;
+        }
+        frames.push(on_wire(header + left));
+        frames
+    }
+
+    /// The rate of `frames` that fills a tunnel link of this speed.
+    pub fn ceiling(&self, frames: &FrameMix, link: Mbps) -> Pps {
+        let outer: Vec<u32> = frames.sizes().iter().flat_map(|&size| self.frames(size)).collect();
+        let count = frames.sizes().len() as f64;
+        let bytes = outer.iter().copied().map(f64::from).sum::<f64>();
+        Pps::filling(link, bytes / count, outer.len() as f64 / count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GCM: Encapsulation = Encapsulation {
+        cipher: Cipher::AesGcm128,
+        mode: Mode::Tunnel,
+        inner: Family::Ipv4,
+        outer: Family::Ipv4,
+        udp: false,
+        mtu: 1500,
+    };
+
+    #[test]
+    fn each_layout_adds_its_own_overhead() {
+        let size = |tunnel: Encapsulation| tunnel.packet_bytes(528);
+        assert_eq!(size(GCM), 584);
+        assert_eq!(size(Encapsulation { cipher: Cipher::Null, ..GCM }), 560);
+        assert_eq!(size(Encapsulation { cipher: Cipher::AesCbc128HmacSha1, ..GCM }), 600);
+        assert_eq!(size(Encapsulation { cipher: Cipher::AesCbc256HmacSha256, ..GCM }), 604);
+        assert_eq!(size(Encapsulation { outer: Family::Ipv6, ..GCM }), 604);
+        assert_eq!(size(Encapsulation { udp: true, ..GCM }), 592);
+        assert_eq!(size(Encapsulation { mode: Mode::Transport, ..GCM }), 564);
+    }
+
+    #[test]
+    fn a_gigabit_gcm_tunnel_carries_871_megabits() {
+        let frames = FrameMix::from(FrameSize::new(542).unwrap());
+        let ceiling = frames.mbps(GCM.ceiling(&frames, Mbps(1000.0)));
+        assert!((ceiling.0 - 1000.0 * 542.0 / 622.0).abs() < 1e-9);
+    }
+
+    #[test]
+    fn packets_above_the_inner_mtu_become_fragments() {
+        assert_eq!(GCM.inner_mtu(), 1446);
+        let frame = |bytes| FrameSize::new(bytes).unwrap();
+        assert_eq!(GCM.frames(frame(1460)), [1514]);
+        assert_eq!(GCM.frames(frame(1461)), [1514, 60]);
+        assert_eq!(GCM.frames(frame(1514)), [1514, 90]);
+        assert_eq!(Encapsulation { outer: Family::Ipv6, ..GCM }.frames(frame(1514)), [1510, 150]);
     }
 }

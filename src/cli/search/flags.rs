@@ -1,0 +1,189 @@
+//! Groups of flags that the search shares with the other commands that measure.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::values;
+use crate::cli::tester::TesterArgs;
+use crate::measure::{Direction, Measurer};
+use crate::procedure::Settings;
+use crate::result::SearchKind;
+use crate::simulate::{Model, Simulator};
+use crate::units::{Family, FrameMix, FrameSize, Mbps, Rate};
+use crate::verdict::Tunnel;
+use crate::wire::esp::{Cipher, Mode};
+use crate::wire::flows::Flows;
+
+const DEFAULT_PAYLOAD_BYTES: u64 = 500;
+
+// The sizes of the frames.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Frames")]
+pub struct FrameArgs {
+    /// UDP payload in bytes [default: 500; with -p the smallest]
+    #[arg(short = 's', long = "payload", value_name = "BYTES")]
+    pub payload: Option<u64>,
+    /// Router mode: the smallest frames, and rates in Kpps
+    #[arg(short = 'p', long = "router")]
+    pub router_mode: bool,
+    /// A mix of sizes: `simple`, or an RFC 6985 genome such as aaafg
+    #[arg(long, value_name = "MIX", conflicts_with = "payload")]
+    pub imix: Option<String>,
+    /// Accepted for BSDRP's sake: UDP checksums are always right
+    #[arg(short = 'u')]
+    _software_checksums: bool,
+}
+
+impl FrameArgs {
+    pub fn frames(&self, family: Family) -> Result<FrameMix> {
+        if let Some(mix) = &self.imix {
+            return values::imix(mix, family);
+        }
+        Ok(match self.payload {
+            None if self.router_mode => FrameSize::smallest(family),
+            payload => FrameSize::from_payload(family, payload.unwrap_or(DEFAULT_PAYLOAD_BYTES))?,
+        }
+        .into())
+    }
+}
+
+// The links and the tunnel, for the verdict.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Links and tunnel")]
+pub struct PathArgs {
+    /// The link's speed, like 10G; a bare number is Mb/s, or Kpps with -p [default: the port's, or 1000]
+    #[arg(short = 'l', long = "link-rate", value_name = "RATE")]
+    pub link: Option<Rate>,
+    /// The tunnel's cipher, like aes-gcm-128, so that a full tunnel link is recognised
+    #[arg(long, value_name = "NAME")]
+    pub cipher: Option<Cipher>,
+    /// The speed of the link between the gateways [default: -l]
+    #[arg(long, value_name = "RATE", value_parser = values::bit_rate)]
+    tunnel_link_rate: Option<Mbps>,
+    /// The MTU of the link between the gateways [default: 1500]
+    #[arg(long, value_name = "BYTES")]
+    tunnel_mtu: Option<u16>,
+    /// The family of the tunnel's outer header, 4 or 6 [default: that of the frames]
+    #[arg(long, value_name = "4|6", value_parser = values::family)]
+    tunnel_family: Option<Family>,
+    /// What ESP wraps [default: tunnel]
+    #[arg(long, value_name = "MODE", ignore_case = true)]
+    tunnel_mode: Option<Mode>,
+    /// ESP travels in UDP, as behind a NAT
+    #[arg(long)]
+    udp_encapsulation: bool,
+}
+
+impl PathArgs {
+    /// Overwrites what the flags name, and leaves the rest.
+    pub fn apply(&self, settings: &mut Settings) {
+        let known = settings.tunnel;
+        settings.link = self.link.or(settings.link);
+        settings.tunnel = Tunnel {
+            cipher: self.cipher.or(known.cipher),
+            mode: self.tunnel_mode.unwrap_or(known.mode),
+            family: self.tunnel_family.or(known.family),
+            udp_encapsulation: self.udp_encapsulation || known.udp_encapsulation,
+            mtu: self.tunnel_mtu.unwrap_or(known.mtu),
+            link: self.tunnel_link_rate.or(known.link),
+        };
+    }
+}
+
+// What a search looks for.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Search")]
+pub struct GoalArgs {
+    /// The share of frames that a trial may lose, like 0.01 or 1% [default: 0.01, or the highest --loss]
+    #[arg(short = 'o', long, value_name = "RATIO", value_parser = values::ratio)]
+    pub tolerance: Option<f64>,
+    /// How loads are chosen [default: fast]
+    #[arg(long, value_name = "KIND", ignore_case = true)]
+    pub search: Option<SearchKind>,
+    /// The length of a full trial [default: 30]
+    #[arg(long, value_name = "SECONDS", value_parser = values::time)]
+    pub trial_seconds: Option<Duration>,
+    /// Find the rate for each of these loss ratios, like 0,0.5%
+    #[arg(long, value_name = "RATIOS", value_delimiter = ',', value_parser = values::ratio)]
+    pub loss: Vec<f64>,
+    /// The most trial time for one search, like 90 or 5m [default: 20 full trials for each loss ratio]
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    pub time_budget: Option<Duration>,
+    /// Then measure delay at these shares of the rate found [default: 10%,50%,90%]
+    #[arg(long, value_name = "SHARES", value_delimiter = ',', value_parser = values::ratio,
+          num_args = 0..=1, default_missing_value = "10%,50%,90%")]
+    pub latency: Vec<f64>,
+    #[command(flatten)]
+    pub path: PathArgs,
+}
+
+impl GoalArgs {
+    /// `base`, overwritten with what the flags name.
+    pub fn settings(&self, base: Settings) -> Result<Settings> {
+        let highest_loss = self.loss.iter().copied().reduce(f64::max);
+        let or_base = |given: &[f64], base| if given.is_empty() { base } else { given.to_vec() };
+        let mut settings = Settings {
+            search: self.search.unwrap_or(base.search),
+            tolerance: self.tolerance.or(highest_loss).unwrap_or(base.tolerance),
+            trial: self.trial_seconds.unwrap_or(base.trial),
+            budget: self.time_budget.or(base.budget),
+            loss_ratios: or_base(&self.loss, base.loss_ratios),
+            latency_shares: or_base(&self.latency, base.latency_shares),
+            ..base
+        };
+        self.path.apply(&mut settings);
+        settings.check()?;
+        Ok(settings)
+    }
+}
+
+// What counts the frames, if not the receive port.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Without a receive port")]
+pub struct SourceArgs {
+    /// Measure a modelled gateway, in virtual time and with no ports
+    #[arg(long, value_name = "MODEL.json", conflicts_with = "counters_host")]
+    pub simulate: Option<PathBuf>,
+    /// Count with the DUT's own counters, read over SSH
+    #[arg(short = 'D', long = "dut", value_name = "USER@HOST", requires_all = ["receive_counter", "transmit_counter"])]
+    counters_host: Option<String>,
+    /// The DUT's count of frames received: a sysctl name on FreeBSD, an interface on Linux
+    #[arg(short = 'R', long, value_name = "NAME", requires = "counters_host")]
+    receive_counter: Option<String>,
+    /// The DUT's count of frames sent on
+    #[arg(short = 'T', long, value_name = "NAME", requires = "counters_host")]
+    transmit_counter: Option<String>,
+}
+
+impl SourceArgs {
+    /// Opens the model, the DUT's counters or the ports, for the tester's own flows and direction.
+    pub fn open(&self, tester: &TesterArgs, frames: FrameMix) -> Result<Box<dyn Measurer>> {
+        self.open_for(tester, tester.flows(tester.family())?, frames, tester.direction())
+    }
+
+    /// The same for other flows or another direction.
+    pub fn open_for(
+        &self,
+        tester: &TesterArgs,
+        flows: Flows,
+        frames: FrameMix,
+        direction: Direction,
+    ) -> Result<Box<dyn Measurer>> {
+        if let Some(path) = &self.simulate {
+            let model = Model::load(path)?;
+            return Ok(Box::new(Simulator::new(model, flows.family(), frames, direction)));
+        }
+        ensure!(
+            tester.transmit.is_some(),
+            "no transmit port: give -t IF and -r IF, or try `equilibrium demo`; --help lists all flags"
+        );
+        ensure!(
+            tester.receive.is_some(),
+            "no receive port: give -r IF, or -D, -R and -T to count with the DUT's counters"
+        );
+        tester.open(flows, frames, direction)
+    }
+}

@@ -1,0 +1,49 @@
+//! What the user told us of the tunnel, and the ceilings that follow from it.
+
+use crate::units::{Family, Mbps};
+use crate::wire::esp::{Cipher, Encapsulation, Mode};
+
+/// The tunnel between the gateways, as far as it is known.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Tunnel {
+    /// Without it, a result is compared with the ceiling of every known cipher.
+    pub cipher: Option<Cipher>,
+    /// Tunnel or transport mode.
+    pub mode: Mode,
+    /// The family of the outer header, if not that of the frames.
+    pub family: Option<Family>,
+    /// Whether ESP travels in UDP.
+    pub udp_encapsulation: bool,
+    /// The MTU of the link between the gateways.
+    pub mtu: u16,
+    /// The speed of that link, if not that of the tester's.
+    pub link: Option<Mbps>,
+}
+
+impl Default for Tunnel {
+    fn default() -> Self {
+        Self {
+            cipher: None,
+            mode: Mode::Tunnel,
+            family: None,
+            udp_encapsulation: false,
+            mtu: 1500,
+            link: None,
+        }
+    }
+}
+
+impl Tunnel {
+    /// How this tunnel would wrap packets of `inner` if it used `cipher`.
+    pub(crate) fn encapsulation(&self, cipher: Cipher, inner: Family) -> Encapsulation {
+        Encapsulation {
+            cipher,
+            mode: self.mode,
+            inner,
+            outer: self.family.unwrap_or(inner),
+            udp: self.udp_encapsulation,
+            mtu: self.mtu,
+        }
+    }
+}
