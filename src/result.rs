@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::evidence::Evidence;
 use crate::measure::{Damage, Direction, Latency, Outcome, Setup, TesterFaults};
 use crate::units::{Family, FrameMix, Mbps, Pps};
 use crate::wire::esp::Cipher;
@@ -37,6 +38,9 @@ pub struct SearchResult {
     /// The cipher that the verdict was told of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cipher: Option<Cipher>,
+    /// With a cipher: the rate of these frames that fills the link between the gateways.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tunnel_ceiling: Option<Throughput>,
     /// The highest load forwarded within the tolerance; null if no full trial passed.
     pub equilibrium: Option<Throughput>,
     /// Why there is no equilibrium.
@@ -60,6 +64,9 @@ pub struct SearchResult {
     /// When the search was repeated: the spread. `equilibrium` is then the median.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repeats: Option<Repeats>,
+    /// What the gateways themselves showed during the search.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Evidence>,
     /// Every trial that sent traffic, in order.
     pub trials: Vec<TrialRecord>,
 }
@@ -78,6 +85,7 @@ impl SearchResult {
             tolerance,
             search: SearchKind::default(),
             cipher: None,
+            tunnel_ceiling: None,
             equilibrium: None,
             reason: None,
             maximum_seen: Throughput::default(),
@@ -87,6 +95,7 @@ impl SearchResult {
             loss_ratios: Vec::new(),
             latency: Vec::new(),
             repeats: None,
+            evidence: None,
             trials: Vec::new(),
         }
     }

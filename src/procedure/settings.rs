@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use serde::{Serialize, Serializer};
 
 use crate::measure::Setup;
 use crate::result::SearchKind;
@@ -14,12 +15,13 @@ use crate::wire::esp::Encapsulation;
 const DEFAULT_LINK: Mbps = Mbps(1000.0);
 
 /// What to search for, and how. Start from [`Settings::default`].
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Settings {
     /// Which search to run.
     pub search: SearchKind,
     /// The speed of the tester's link. By default the port's, or else 1000 Mb/s.
+    #[serde(serialize_with = "rate_as_text")]
     pub link: Option<Rate>,
     /// The share of frames that a trial may lose and still count for the equilibrium.
     pub tolerance: f64,
@@ -34,11 +36,22 @@ pub struct Settings {
     /// What lies between the gateways.
     pub tunnel: Tunnel,
     /// Where the equilibrium probably is. A wrong hint costs time, not accuracy.
+    #[serde(skip)]
     pub hint: Option<Pps>,
     /// How long to wait for the first frame to come through.
+    #[serde(skip)]
     pub patience: Duration,
     /// The shares of the equilibrium at which to measure delay afterwards.
     pub latency_shares: Vec<f64>,
+}
+
+fn rate_as_text<S: Serializer>(rate: &Option<Rate>, serializer: S) -> Result<S::Ok, S::Error> {
+    let text = rate.map(|rate| match rate {
+        Rate::Bits(rate) => format!("{}Mb/s", rate.0),
+        Rate::Frames(rate) => format!("{}pps", rate.0),
+        Rate::Bare(number) => number.to_string(),
+    });
+    text.serialize(serializer)
 }
 
 impl Default for Settings {

@@ -1,10 +1,12 @@
 //! What the user told us of the tunnel, and the ceilings that follow from it.
 
+use serde::Serialize;
+
 use crate::units::{Family, Mbps};
 use crate::wire::esp::{Cipher, Encapsulation, Mode};
 
 /// The tunnel between the gateways, as far as it is known.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Tunnel {
     /// Without it, a result is compared with the ceiling of every known cipher.
