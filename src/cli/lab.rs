@@ -1,14 +1,189 @@
 //! `equilibrium lab`.
 
-use anyhow::{Result, bail};
-use clap::Args;
+use std::ffi::OsString;
+use std::io;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use clap::{Args, Subcommand, value_parser};
 
 use super::Exit;
+use crate::lab::{self, Form, Kind, LabName, Limit, Node, OwnedLab, RunningLab, Shape};
+use crate::units::{Mbps, Rate};
+use crate::wire::esp::Cipher;
+use crate::{console, interrupt, result};
+
+const EXAMPLES: &str = "\
+Examples:
+  equilibrium lab up slow --kind router --rate 20
+  equilibrium lab run slow -- equilibrium -t eth2 -r eth3 -l 100
+  equilibrium lab run slow --in dut -- tc -s qdisc
+  equilibrium lab down slow";
 
 /// Keep a lab up and run commands in it
 #[derive(Args, Debug)]
-pub struct LabArgs {}
+#[command(before_help = EXAMPLES)]
+pub struct LabArgs {
+    #[command(subcommand)]
+    action: Action,
+}
 
-pub fn run(_: LabArgs) -> Result<Exit> {
-    bail!("lab is not part of this build")
+#[derive(Subcommand, Debug)]
+enum Action {
+    /// Build a lab, which stays until `lab down`
+    Up {
+        /// What to call the lab
+        name: LabName,
+        /// Stay in the foreground, and remove the lab on a signal or when stdin closes
+        #[arg(long)]
+        attached: bool,
+        #[command(flatten)]
+        shape: ShapeArgs,
+    },
+    /// Run a command in a lab
+    Run {
+        /// The lab's name
+        name: LabName,
+        /// Where to run it
+        #[arg(long = "in", value_enum, ignore_case = true, default_value_t = Node::Tester)]
+        node: Node,
+        /// The program and its arguments
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    /// Remove a lab, and end all that runs in it
+    Down {
+        /// The lab's name
+        name: LabName,
+    },
+    /// Show your labs
+    List {
+        /// Print one JSON document in place of the text
+        #[arg(long)]
+        json: bool,
+    },
+    /// Build a lab, run one command in its tester, and remove it
+    Once {
+        #[command(flatten)]
+        shape: ShapeArgs,
+        /// The program and its arguments
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    #[command(hide = true)]
+    Keep,
+}
+
+/// The flags that describe a lab.
+#[derive(Args, Debug)]
+#[command(next_help_heading = "The lab")]
+pub struct ShapeArgs {
+    /// What the gateways do
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Kind::Esp)]
+    kind: Kind,
+    /// Where the gateways run
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Form::Auto)]
+    form: Form,
+    /// The tunnel's cipher [default: aes-gcm-128]
+    #[arg(long, value_name = "NAME")]
+    cipher: Option<Cipher>,
+    /// Limit the link between the gateways to this many Mb/s of frames without FCS
+    #[arg(long, value_parser = bit_rate)]
+    rate: Option<Mbps>,
+    /// The depth of the queue before that limit
+    #[arg(long, value_name = "TIME", requires = "rate", default_value = "50ms")]
+    #[arg(value_parser = queue_depth)]
+    queue: Duration,
+    /// Charge each frame this much more against the limit; 24 imitates an Ethernet link
+    #[arg(long, value_name = "BYTES", requires = "rate", default_value_t = 0)]
+    overhead: u8,
+    /// Queues on each link
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=64))]
+    queues: u8,
+    /// Processors of each guest
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=64))]
+    cpus: u8,
+    /// Memory of each guest
+    #[arg(long, value_name = "MIB", default_value_t = 512, value_parser = value_parser!(u16).range(256..))]
+    memory: u16,
+}
+
+impl ShapeArgs {
+    pub fn shape(&self) -> Result<Shape> {
+        let cipher = match (self.kind, self.cipher) {
+            (Kind::Esp, cipher) => Some(cipher.unwrap_or(Cipher::AesGcm128)),
+            (Kind::Router, None) => None,
+            (Kind::Router, Some(_)) => bail!("a router has no cipher: leave out --kind router"),
+        };
+        let limit = self.rate.map(|rate| Limit {
+            rate,
+            queue_seconds: self.queue.as_secs_f64(),
+            overhead_bytes: self.overhead,
+        });
+        let Self { form, queues, cpus, memory: memory_mib, .. } = *self;
+        Ok(Shape { form, cipher, limit, queues, cpus, memory_mib })
+    }
+}
+
+fn bit_rate(text: &str) -> Result<Mbps> {
+    let rate = match text.parse()? {
+        Rate::Bits(rate) => rate,
+        Rate::Bare(number) => Mbps(number),
+        Rate::Frames(_) => bail!("the limit counts bits: write it like 20 or 1G"),
+    };
+    ensure!((0.01..=100_000.0).contains(&rate.0), "the limit must be from 10k to 100G");
+    Ok(rate)
+}
+
+fn queue_depth(text: &str) -> Result<Duration> {
+    let depth = humantime::parse_duration(text)?;
+    ensure!(depth <= Duration::from_secs(60), "the queue can be at most 60s deep");
+    Ok(depth)
+}
+
+pub fn run(args: LabArgs) -> Result<Exit> {
+    match args.action {
+        Action::Up { name, attached, shape } => {
+            let lab = OwnedLab::start(name.clone(), shape.shape()?)?;
+            console::say(format_args!("Lab {name} is up: {}.", lab.shape()));
+            if attached { hold(lab) } else { lab.detach()? }
+        }
+        Action::Run { name, node, command } => {
+            match RunningLab::find(&name)?.exec(node, &command)? {}
+        }
+        Action::Down { name } => RunningLab::find(&name)?.stop()?,
+        Action::List { json } => list(json)?,
+        Action::Once { shape, command } => {
+            return start_temporary("once", shape.shape()?)?.run(&command).map(Exit::Of);
+        }
+        Action::Keep => lab::keeper::keep()?,
+    }
+    Ok(Exit::Success)
+}
+
+/// Builds a lab for one job, and says which form it took.
+pub fn start_temporary(purpose: &str, shape: Shape) -> Result<OwnedLab> {
+    let name = LabName::temporary(purpose);
+    let lab = OwnedLab::start(name.clone(), shape)?;
+    console::note(format_args!("Lab {name} is up: {}.", lab.shape()));
+    Ok(lab)
+}
+
+fn hold(mut lab: OwnedLab) {
+    let input = std::thread::spawn(|| io::copy(&mut io::stdin(), &mut io::sink()));
+    while lab.is_up() && !input.is_finished() && interrupt::signal().is_none() {
+        interrupt::sleep(Duration::from_millis(50));
+    }
+}
+
+fn list(json: bool) -> Result<()> {
+    let labs = RunningLab::all()?;
+    if json {
+        return console::say_json(&serde_json::json!({ "format": result::FORMAT, "labs": labs }));
+    }
+    for RunningLab { status, .. } in labs {
+        let state = if status.ready { "" } else { " (starting)" };
+        console::say(format_args!("{}{state}: {}", status.name, status.shape));
+    }
+    Ok(())
 }

@@ -1,0 +1,61 @@
+//! Finds out, by trying, which form of lab this machine can run.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, bail};
+
+use super::guest::{self, Image};
+use super::tool::{self, ETHTOOL, IP, QEMU, SETPRIV, SSH, SSH_KEYGEN, UNSHARE};
+use super::{Form, Shape, tunnel};
+use crate::console;
+
+/// What to do when neither root nor a user namespace is to be had.
+pub const PRIVILEGE_ADVICE: &str = "a lab needs root (CAP_SYS_ADMIN and CAP_NET_ADMIN) or a user \
+    namespace: run this with sudo, or allow unprivileged user namespaces (the sysctls \
+    user.max_user_namespaces, kernel.unprivileged_userns_clone and \
+    kernel.apparmor_restrict_unprivileged_userns)";
+
+/// Replaces the form that was asked for by the one to build, and fetches what guests need.
+pub fn settle(mut shape: Shape) -> Result<(Shape, Option<Image>)> {
+    tool::require(&[IP, ETHTOOL, UNSHARE, SETPRIV])?;
+    let scratch_shell = scratch_shell()?;
+    if !shape.has_guests() {
+        let [tunnel, _] = tunnel::scripts(shape.cipher)?;
+        match (tool::feed(&mut scratch_shell(), &tunnel), shape.form) {
+            (Ok(_), _) => return Ok((Shape { form: Form::Namespaces, ..shape }, None)),
+            (Err(fault), Form::Namespaces) => {
+                bail!("this kernel cannot load the ESP tunnel ({fault}): use --form qemu")
+            }
+            (Err(_), _) => {
+                console::note("This kernel cannot load the ESP tunnel, so QEMU runs the gateways.");
+                shape.form = Form::Qemu;
+            }
+        }
+    }
+    tool::require(&[QEMU, SSH, SSH_KEYGEN])?;
+    std::fs::File::options().read(true).write(true).open("/dev/net/tun").context(
+        "the guests' links need /dev/net/tun: load the tun module, or run this with sudo",
+    )?;
+    let image = Image::cached_or_built()?;
+    if shape.form == Form::Qemu && !guest::kvm_boots(&image)? {
+        shape.form = Form::Emulated;
+    }
+    Ok((shape, Some(image)))
+}
+
+/// Makes shells that each have a network namespace of their own, with the keeper's privileges.
+fn scratch_shell() -> Result<impl Fn() -> Command> {
+    let shell = |flags: &'static [&'static str]| {
+        move || {
+            let mut command = UNSHARE.command();
+            command.args(flags).args(["--net", "--mount", "sh", "-e"]);
+            command
+        }
+    };
+    let (plain, in_user_namespace) = (shell(&[]), shell(&["--map-root-user"]));
+    if tool::feed(&mut plain(), "ip link set lo up").is_ok() {
+        return Ok(plain);
+    }
+    tool::feed(&mut in_user_namespace(), "ip link set lo up").context(PRIVILEGE_ADVICE)?;
+    Ok(in_user_namespace)
+}

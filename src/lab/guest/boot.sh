@@ -1,0 +1,26 @@
+#!/bin/sh
+# Brings a guest up, and then stays as process 1. The host reads the last line from the console.
+export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin
+
+sh -e <<'END' || exit
+mount -t proc proc /proc
+mount -t sysfs sys /sys
+mount -t tmpfs -o mode=755 run /run
+mkdir /dev/pts /dev/shm /run/lock /run/sshd
+mount -t devpts pts /dev/pts
+ln -s /proc/self/fd /dev/fd
+ln -s fd/0 /dev/stdin
+ln -s fd/1 /dev/stdout
+ln -s fd/2 /dev/stderr
+cat /etc/hostname >/proc/sys/kernel/hostname
+modprobe virtio_net
+# With no udev, nothing else would load the driver that a real gateway encrypts with.
+modprobe -q aesni_intel || true
+sh -e /etc/lab/gateway
+/usr/sbin/sshd -f /etc/lab/sshd_config
+echo "lab guest is ready"
+END
+
+# busybox's init reaps orphans, and obeys its reboot command.
+: >/etc/inittab
+exec busybox init

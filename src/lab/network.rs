@@ -1,0 +1,222 @@
+//! The lab's links, addresses and routes, as shell scripts. No I/O happens here.
+
+use std::net::Ipv4Addr;
+
+use super::{Limit, Node, RECEIVE_PORT, Shape, TRANSMIT_PORT};
+use crate::units::Family;
+use crate::wire::lab_addresses::LabAddresses;
+use crate::wire::mac::Mac;
+
+/// One Ethernet segment.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Link {
+    Inbound,
+    Tunnel,
+    Outbound,
+    /// Carries SSH to the guests.
+    Management,
+}
+
+impl Link {
+    const ALL: [Self; 4] = [Self::Inbound, Self::Tunnel, Self::Outbound, Self::Management];
+
+    fn bridge(self) -> &'static str {
+        ["inbound", "tunnel", "outbound", "management"][self as usize]
+    }
+}
+
+/// Where a node meets a link.
+#[derive(Clone, Copy)]
+pub struct Port {
+    node: Node,
+    name: &'static str,
+    link: Link,
+}
+
+const TRANSMIT: Port = Port { node: Node::Tester, name: TRANSMIT_PORT, link: Link::Inbound };
+const RECEIVE: Port = Port { node: Node::Tester, name: RECEIVE_PORT, link: Link::Outbound };
+const MANAGEMENT: Port = Port { node: Node::Tester, name: "mgmt", link: Link::Management };
+
+impl Port {
+    /// A gateway's clear, tunnel and management ports. Only guests have the last.
+    pub fn of_gateway(node: Node) -> [Self; 3] {
+        let clear = if node == Node::Dut { Link::Inbound } else { Link::Outbound };
+        [("eth0", clear), ("eth1", Link::Tunnel), ("eth2", Link::Management)]
+            .map(|(name, link)| Self { node, name, link })
+    }
+
+    pub fn mac(self) -> Mac {
+        Mac([2, 0, 0, 0, self.link as u8, self.node as u8 + 1])
+    }
+
+    /// The name of the cable's other end, in the switch.
+    pub fn switch_port(self) -> String {
+        format!("{}-{}", self.node, self.name)
+    }
+
+    pub fn is_management(self) -> bool {
+        self.link == Link::Management
+    }
+}
+
+/// Traffic between two of these addresses matches none of the tunnel's policies.
+pub fn management_address(node: Node) -> Ipv4Addr {
+    Ipv4Addr::new(198, 18, 255, 201 + node as u8)
+}
+
+/// The nodes that are namespaces of their own. The tester is the keeper's namespace.
+pub fn namespaces(shape: &Shape) -> &'static [Node] {
+    if shape.has_guests() { &[Node::Switch] } else { &Node::GATEWAYS }
+}
+
+/// Run in the tester: makes the other namespaces and the links.
+pub fn cabling(shape: &Shape) -> String {
+    let mut lines = vec!["ip link set lo up".to_owned()];
+    lines.extend(namespaces(shape).iter().map(|node| format!("ip netns add {node}")));
+    lines.extend(if shape.has_guests() { switched_links(shape) } else { direct_links(shape) });
+    for port in [TRANSMIT_PORT, RECEIVE_PORT] {
+        // Without even a link-local address, the tester's kernel stays silent on its ports.
+        lines.push(format!("ip link set {port} addrgenmode none"));
+        lines.push(format!("ip link set {port} up"));
+    }
+    script(lines)
+}
+
+fn direct_links(shape: &Shape) -> Vec<String> {
+    let [[dut_clear, dut_tunnel, _], [reference_clear, reference_tunnel, _]] =
+        Node::GATEWAYS.map(Port::of_gateway);
+    let mut lines = Vec::new();
+    for (near, far) in
+        [(TRANSMIT, dut_clear), (dut_tunnel, reference_tunnel), (RECEIVE, reference_clear)]
+    {
+        let far_end = format!("{} netns {} address {}", far.name, far.node, far.mac());
+        lines.push(veth(near, &far_end, shape.queues));
+    }
+    for port in [dut_clear, dut_tunnel, reference_tunnel, reference_clear] {
+        lines.push(wire_like(port.node, port.name));
+    }
+    lines
+}
+
+fn switched_links(shape: &Shape) -> Vec<String> {
+    // The switch must neither speak nor filter.
+    let mut lines = vec![
+        "ip netns exec switch sh -ec 'echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6
+        for hook in /proc/sys/net/bridge/bridge-nf-call-*; do
+            [ ! -w $hook ] || echo 0 >$hook
+        done'"
+            .to_owned(),
+    ];
+    lines.extend(Link::ALL.map(|link| {
+        format!("ip -n switch link add name {} up type bridge mcast_snooping 0", link.bridge())
+    }));
+    let plug = |port: Port| {
+        format!("ip -n switch link set {} master {} up", port.switch_port(), port.link.bridge())
+    };
+    for port in [TRANSMIT, RECEIVE, MANAGEMENT] {
+        let far_name = port.switch_port();
+        lines.push(veth(port, &format!("{far_name} netns switch"), shape.queues));
+        lines.push(wire_like(Node::Switch, &far_name));
+        lines.push(plug(port));
+    }
+    for port in Node::GATEWAYS.into_iter().flat_map(Port::of_gateway) {
+        let queues = if shape.queues > 1 && !port.is_management() { "multi_queue" } else { "" };
+        lines.push(format!("ip -n switch tuntap add {} mode tap {queues}", port.switch_port()));
+        lines.push(plug(port));
+    }
+    lines.push(format!("ip address add {}/24 dev mgmt", management_address(Node::Tester)));
+    lines.push("ip link set mgmt up".to_owned());
+    lines
+}
+
+fn veth(near: Port, far_end: &str, queues: u8) -> String {
+    let ip = match near.node {
+        Node::Tester => "ip".to_owned(),
+        node => format!("ip -n {node}"),
+    };
+    let queues = format!("numtxqueues {queues} numrxqueues {queues}");
+    let (name, mac) = (near.name, near.mac());
+    format!("{ip} link add {name} address {mac} {queues} type veth peer name {far_end} {queues}")
+}
+
+/// veth passes on unfinished checksums and unsegmented packets, which no wire does.
+fn wire_like(node: Node, port: &str) -> String {
+    format!("ip netns exec {node} ethtool -K {port} tx off tso off gso off >/dev/null")
+}
+
+/// Run in a gateway: makes it a router.
+pub fn routing(node: Node, shape: &Shape) -> String {
+    let is_dut = node == Node::Dut;
+    let peer_mac = Port::of_gateway(if is_dut { Node::Reference } else { Node::Dut })[1].mac();
+    let mut lines = vec![
+        "echo 1 >/proc/sys/net/ipv4/ip_forward
+        echo 1 >/proc/sys/net/ipv6/conf/all/forwarding
+        for port in all eth0 eth1; do
+            echo 0 >/proc/sys/net/ipv4/conf/$port/rp_filter
+            echo 0 >/proc/sys/net/ipv6/conf/$port/accept_dad
+        done
+        for port in lo eth0 eth1; do ip link set $port up; done"
+            .to_owned(),
+    ];
+    for lab in [Family::Ipv4, Family::Ipv6].map(LabAddresses::of) {
+        let mut sides = [
+            (lab.tester_transmit, lab.dut_clear, lab.dut_tunnel, lab.behind_dut),
+            (lab.tester_receive, lab.reference_clear, lab.reference_tunnel, lab.behind_reference),
+        ];
+        if !is_dut {
+            sides.reverse();
+        }
+        let [(tester, clear, tunnel, near), (_, _, peer, far)] = sides;
+        let prefix = lab.link_prefix;
+        lines.extend([
+            format!("ip address add {clear}/{prefix} dev eth0"),
+            format!("ip address add {tunnel}/{prefix} dev eth1"),
+            format!("ip route add {near} via {tester}"),
+            format!("ip route add {far} via {peer}"),
+            // An overloaded link would drop the probes that keep a learnt neighbour alive.
+            format!("ip neighbour replace {peer} lladdr {peer_mac} dev eth1 nud permanent"),
+        ]);
+    }
+    lines.extend(shape.limit.map(token_bucket));
+    if shape.has_guests() {
+        lines.push(format!("ip address add {}/24 dev eth2", management_address(node)));
+        lines.push("ip link set eth2 up".to_owned());
+    }
+    script(lines)
+}
+
+/// tbf charges a frame's length without FCS, so its rate is ours with no conversion.
+fn token_bucket(limit: Limit) -> String {
+    /// A timer that fires later than this loses tokens, and so lowers the rate.
+    const BURST_SECONDS: f64 = 0.01;
+    /// tbf drops what does not fit its bucket or its queue.
+    const TWO_FULL_FRAMES: f64 = 3200.0;
+
+    let bits = limit.rate.0 * 1e6;
+    let bytes_in = |seconds: f64| (bits / 8.0 * seconds).clamp(TWO_FULL_FRAMES, 4e9);
+    format!(
+        "tc qdisc add dev eth1 root tbf rate {bits:.0}bit burst {:.0} limit {:.0} overhead {}",
+        bytes_in(BURST_SECONDS),
+        bytes_in(limit.queue_seconds),
+        limit.overhead_bytes
+    )
+}
+
+fn script(lines: Vec<String>) -> String {
+    lines.join("\n") + "\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::Mbps;
+
+    #[test]
+    fn the_bucket_is_sized_in_time_but_always_holds_two_frames() {
+        let bucket = |mbps, queue_seconds| {
+            token_bucket(Limit { rate: Mbps(mbps), queue_seconds, overhead_bytes: 0 })
+        };
+        assert!(bucket(20.0, 1.0).contains("rate 20000000bit burst 25000 limit 2500000 "));
+        assert!(bucket(0.1, 0.05).contains("rate 100000bit burst 3200 limit 3200 "));
+    }
+}

@@ -1,0 +1,197 @@
+//! What the tests share: the binary, prerequisites, and labs that remove themselves.
+
+#![allow(dead_code, reason = "each test binary uses its own part of this module")]
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::rc::{Rc, Weak};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use nix::fcntl::{Flock, FlockArg};
+
+/// The path of the binary under test.
+pub const BINARY: &str = env!("CARGO_BIN_EXE_equilibrium");
+
+/// The binary under test, with no arguments yet.
+pub fn equilibrium() -> Command {
+    Command::new(BINARY)
+}
+
+/// Splits a command line as a shell would, with no expansion.
+pub fn words(line: &str) -> Vec<String> {
+    shlex::split(line).expect("balanced quotes")
+}
+
+/// Runs `command`, which must succeed, and returns its stdout.
+#[track_caller]
+pub fn succeed(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|fault| panic!("{command:?}: {fault}"));
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    assert!(output.status.success(), "{command:?}: {}\n{stdout}{stderr}", output.status);
+    stdout.into_owned()
+}
+
+/// Runs `command`, which must succeed and print one JSON document.
+#[track_caller]
+pub fn json(command: &mut Command) -> serde_json::Value {
+    let text = succeed(command);
+    serde_json::from_str(&text).unwrap_or_else(|fault| panic!("{command:?}: {fault}\n{text}"))
+}
+
+/// Runs `command`, which must exit with 1 and one `ERROR:`, and returns that message.
+#[track_caller]
+pub fn error(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|fault| panic!("{command:?}: {fault}"));
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(1), "{command:?}\n{stderr}");
+    let messages: Vec<&str> = stderr.split("ERROR: ").skip(1).collect();
+    assert_eq!(messages.len(), 1, "{command:?}\n{stderr}");
+    messages[0].to_owned()
+}
+
+/// Waits for `condition`, long enough for a loaded machine.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+/// Says that `test` did not run. The test harness does not capture a direct write.
+fn announce_skip(test: &str, reason: &str) {
+    let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {reason}");
+}
+
+/// Skips `test` by name for want of a prerequisite; with `CI=true`, fails it.
+#[track_caller]
+pub fn skip(test: &str, reason: &str) {
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "{test} cannot run: {reason}");
+    announce_skip(test, reason);
+}
+
+/// Whether all `programs` are installed. If not, [`skip`]s.
+#[track_caller]
+pub fn have(test: &str, programs: &[&str]) -> bool {
+    let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin";
+    let exists = |name: &str| std::env::split_paths(&path).any(|folder| folder.join(name).exists());
+    let missing: Vec<&str> = programs.iter().copied().filter(|name| !exists(name)).collect();
+    if !missing.is_empty() {
+        skip(test, &format!("{} not installed", missing.join(", ")));
+    }
+    missing.is_empty()
+}
+
+/// Whether we are root, which loading BPF programs takes. If not, [`skip`]s.
+#[track_caller]
+pub fn have_root(test: &str) -> bool {
+    let is_root = nix::unistd::geteuid().is_root();
+    if !is_root {
+        skip(test, "it needs root");
+    }
+    is_root
+}
+
+/// The folder of recorded data beside the checkout. Where it is absent `test` is skipped, in CI too.
+pub fn shared(test: &str) -> Option<PathBuf> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared");
+    if folder.join("recorded-runs").is_dir() {
+        return Some(folder);
+    }
+    announce_skip(test, "../shared/recorded-runs is absent");
+    None
+}
+
+/// While this lives, no other test of this checkout sends packets or runs guests.
+pub struct Turn(Rc<Flock<File>>);
+
+/// Waits for the other tests' turns to end. One test may hold several.
+pub fn take_turn() -> Turn {
+    thread_local!(static HELD: RefCell<Weak<Flock<File>>> = const { RefCell::new(Weak::new()) });
+    HELD.with_borrow_mut(|held| {
+        let lock = held.upgrade().unwrap_or_else(|| {
+            let file = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("packets.lock"));
+            Rc::new(Flock::lock(file.unwrap(), FlockArg::LockExclusive).unwrap())
+        });
+        *held = Rc::downgrade(&lock);
+        Turn(lock)
+    })
+}
+
+/// Whether this machine can build a lab with the flags `shape`. If not, [`skip`]s.
+#[track_caller]
+pub fn can_build(test: &str, shape: &str) -> bool {
+    if !have(test, &["ip", "ethtool", "unshare", "setpriv"]) {
+        return false;
+    }
+    let unshares = |flags| Command::new("unshare").args([flags, "true"]).output().unwrap().status;
+    if !unshares("-nm").success() && !unshares("-rnm").success() {
+        skip(test, "it needs root or user namespaces");
+        return false;
+    }
+    let may_need_guests =
+        !shape.contains("router") || shape.contains("qemu") || shape.contains("emulated");
+    !may_need_guests || have(test, &["qemu-system-x86_64", "ssh", "apt-get", "depmod", "mke2fs"])
+}
+
+/// A lab that is removed when this is dropped, or when the test's process dies.
+pub struct Lab {
+    pub name: String,
+    holder: Child,
+    _turn: Turn,
+}
+
+impl Lab {
+    /// Builds a lab from the flags of `equilibrium lab up`, or skips `test` if none can be built.
+    #[track_caller]
+    pub fn up(test: &str, shape: &str) -> Option<Self> {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        if !can_build(test, shape) {
+            return None;
+        }
+        let turn = take_turn();
+        let name = format!("test-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
+        let mut command = equilibrium();
+        command.args(["lab", "up", &name, "--attached"]).args(words(shape));
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut holder = command.spawn().unwrap();
+        if BufReader::new(holder.stdout.as_mut().unwrap()).lines().next().is_none() {
+            let stderr = holder.wait_with_output().unwrap().stderr;
+            panic!("{command:?}: {}", String::from_utf8_lossy(&stderr));
+        }
+        Some(Self { name, holder, _turn: turn })
+    }
+
+    /// A program in `node`: tester, dut, reference or switch. Outside guests it keeps its pid.
+    pub fn command(&self, node: &str, words: &[&str]) -> Command {
+        let mut command = equilibrium();
+        command.args(["lab", "run", &self.name, "--in", node, "--"]).args(words);
+        command.stdin(Stdio::null());
+        command
+    }
+
+    /// The binary under test in the tester, with the arguments in `line`.
+    pub fn equilibrium(&self, line: &str) -> Command {
+        let mut command = self.command("tester", &[BINARY]);
+        command.args(words(line));
+        command
+    }
+
+    /// Runs `script`, which must succeed, in `node` and returns its stdout.
+    #[track_caller]
+    pub fn sh(&self, node: &str, script: &str) -> String {
+        succeed(&mut self.command(node, &["sh", "-ec", script]))
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        // Waiting closes the holder's stdin first, which removes the lab.
+        let _ = self.holder.wait();
+    }
+}
