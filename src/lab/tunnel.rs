@@ -25,8 +25,9 @@ pub fn scripts(cipher: Option<Cipher>) -> Result<[String; 2]> {
                     "xfrm state add src {from} dst {to} proto esp spi {spi} mode tunnel aead rfc4106(gcm(aes)) 0x{key} 128\n"
                 );
                 for direction in if side == sender { &["out"][..] } else { &["in", "fwd"] } {
-                    *script +=
-                        &format!("xfrm policy add src {near} dst {far} dir {direction} tmpl {id}\n");
+                    *script += &format!(
+                        "xfrm policy add src {near} dst {far} dir {direction} tmpl {id}\n"
+                    );
                 }
             }
         }

@@ -13,7 +13,8 @@ ln -s fd/0 /dev/stdin
 ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
 cat /etc/hostname >/proc/sys/kernel/hostname
-modprobe virtio_net
+echo "127.0.1.1 $(cat /etc/hostname)" >>/etc/hosts
+modprobe -a virtio_net tun
 # With no udev, nothing else would load the driver that a real gateway encrypts with.
 modprobe -q aesni_intel || true
 sh -e /etc/lab/gateway

@@ -19,8 +19,8 @@ use crate::{console, interrupt};
 /// Each line is resolved by itself, because the two IKE daemons refuse to be installed together.
 const PACKAGES: [&str; 3] = [
     "base-files bash busybox-static coreutils dash diffutils ethtool findutils grep iperf3 \
-     iproute2 iputils-ping kmod libc-bin mawk mount nftables openssh-server procps sed tcpdump \
-     util-linux wireguard-tools",
+     iproute2 iputils-ping kmod libc-bin mawk mount nftables openssh-server openvpn procps sed \
+     sudo tcpdump util-linux wireguard-tools",
     "libreswan",
     "strongswan-charon strongswan-swanctl libstrongswan-standard-plugins \
      libstrongswan-extra-plugins",

@@ -14,7 +14,8 @@ use crate::lab::Node;
 /// Writes the archive for `node`, which will run `gateway_script` at each boot.
 pub fn write(path: &Path, node: Node, image: &Image, gateway_script: &str) -> Result<()> {
     let init = include_str!("init.sh").replacen("/bin/sh", "/boot/busybox sh", 1);
-    let mut archive = Archive { out: BufWriter::new(File::create(path)?), folders: BTreeSet::new() };
+    let mut archive =
+        Archive { out: BufWriter::new(File::create(path)?), folders: BTreeSet::new() };
     archive.add("init", 0o755, init.as_bytes())?;
     for file in fs::read_dir(image.boot_files())? {
         let file = file?;
@@ -25,8 +26,8 @@ pub fn write(path: &Path, node: Node, image: &Image, gateway_script: &str) -> Re
     archive.add("files/etc/lab/boot", 0o755, include_bytes!("boot.sh"))?;
     archive.add("files/etc/lab/gateway", 0o600, gateway_script.as_bytes())?;
     archive.add("files/usr/local/sbin/start-ike", 0o755, include_bytes!("start-ike.sh"))?;
-    for (name, content) in ssh::server_files()? {
-        archive.add(&format!("files/etc/lab/{name}"), 0o600, &content)?;
+    for (name, mode, content) in ssh::server_files()? {
+        archive.add(&format!("files/etc/lab/{name}"), mode, &content)?;
     }
     Ok(trailer(archive.out)?.flush()?)
 }

@@ -59,11 +59,11 @@ fn client_settings() -> String {
     )
 }
 
-/// The files that sshd expects in a guest's `/etc/lab`.
-pub fn server_files() -> Result<[(&'static str, Vec<u8>); 3]> {
+/// The files that sshd expects in a guest's `/etc/lab`: name, mode and content.
+pub fn server_files() -> Result<[(&'static str, u32, Vec<u8>); 3]> {
     Ok([
-        ("sshd_config", SERVER_SETTINGS.into()),
-        ("host_key", fs::read(private("host_key"))?),
-        ("authorized_keys", fs::read(private("user_key.pub"))?),
+        ("sshd_config", 0o644, SERVER_SETTINGS.into()),
+        ("host_key", 0o600, fs::read(private("host_key"))?),
+        ("authorized_keys", 0o644, fs::read(private("user_key.pub"))?),
     ])
 }

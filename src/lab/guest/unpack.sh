@@ -8,7 +8,7 @@ for folder in bin sbin lib lib64; do
 done
 for package in *.deb; do
     dpkg-deb --fsys-tarfile "$package" |
-        tar -x -C root --keep-directory-symlink --no-same-owner \
+        tar -x -C root --keep-directory-symlink --no-same-owner --same-permissions \
             --exclude=./usr/share/doc --exclude=./usr/share/man --exclude=./usr/share/locale
 done
 
@@ -30,7 +30,12 @@ cat >etc/passwd <<END
 root:*:0:0::/root:/bin/sh
 sshd:*:100:65534::/run/sshd:/bin/false
 tcpdump:*:101:65534::/:/bin/false
+admin:*:1000:65534::/tmp:/bin/sh
 nobody:*:65534:65534::/:/bin/false
 END
 printf 'root:x:0:\nnogroup:x:65534:\n' >etc/group
 printf '127.0.0.1 localhost\n::1 localhost\n' >etc/hosts
+# A second account, for plans that reach root through sudo.
+echo 'admin ALL=(ALL) NOPASSWD: ALL' >etc/sudoers.d/admin
+chmod 440 etc/sudoers.d/admin
+printf '%s required pam_permit.so\n' auth account session >etc/pam.d/sudo
