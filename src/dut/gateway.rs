@@ -77,6 +77,9 @@ pub struct Gateway {
     /// The tester's port on this side, for a static neighbour entry.
     #[serde(with = "as_text")]
     pub tester_mac: Option<Mac>,
+    /// Its own tunnel port, for a static neighbour entry on the other gateway.
+    #[serde(with = "as_text")]
+    pub tunnel_mac: Option<Mac>,
     /// Whether TSO and LRO stay as they are. By default they do in transport mode only.
     pub keep_offloads: Option<bool>,
     pub ipv4: AddressChoices,

@@ -5,17 +5,14 @@
 //! computer, that made them, and a reboot clears the changes and their record together.
 
 use std::fmt::Write;
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 
 use super::shell::{feed, quote};
-use super::{Change, Host};
+use super::{BULK_LIMIT, Change, Host};
 
 /// The journal's format is in its folder's name.
 const FOLDER: &str = "journal-1";
-/// Ten thousand SAs on an emulated machine take minutes.
-const LIMIT: Duration = Duration::from_secs(600);
 /// Starts the lines in which the scripts report, among whatever the commands print.
 const MARK: &str = "equilibrium-step: ";
 
@@ -37,7 +34,7 @@ pub fn apply(host: &Host, changes: &[Change]) -> Result<()> {
             quote(format!("{MARK}{description}"))
         )?;
     }
-    let output = host.attempt(&script, LIMIT)?;
+    let output = host.attempt(&script, BULK_LIMIT)?;
     if !output.succeeded() {
         let step = marked(&output.stdout).pop().unwrap_or_else(|| "start a journal".to_owned());
         bail!("cannot {step} on {}: {}", host.label, output.complaint());
@@ -59,7 +56,7 @@ code=0
 for file in $files; do
     read -r title < "$journal/$file"
     if said=$(sh -e "$journal/$file" 2>&1); then
-        rm "$journal/$file"
+        rm -f "$journal/$file"
         printf '%s\n' "{MARK}${{title#??}}"
     else
         printf '%s\n' "$said" "could not undo \"${{title#??}}\" ($journal/$file)" >&2
@@ -71,7 +68,7 @@ exit $code"#,
         folder = folder(host),
         lock = lock(host),
     );
-    let output = host.attempt(&script, LIMIT)?;
+    let output = host.attempt(&script, BULK_LIMIT)?;
     if !output.succeeded() {
         bail!(
             "{} is not fully restored: {}; mend the cause or delete that file, then run \
