@@ -28,7 +28,10 @@ impl End<'_> {
         let mut files = match self.backend() {
             None => Vec::new(),
             Some(Backend::Xfrm) => vec![("xfrm.batch", xfrm::batch(self.site, self.role, keys)?)],
-            Some(Backend::Libreswan) => vec![(libreswan::CONF, libreswan::conf(self)), (libreswan::SECRETS, libreswan::secrets(self, keys))],
+            Some(Backend::Libreswan) => vec![
+                (libreswan::CONF, libreswan::conf(self)),
+                (libreswan::SECRETS, libreswan::secrets(self, keys)),
+            ],
             Some(Backend::Strongswan) => vec![(strongswan::CONF, strongswan::conf(self, keys))],
             Some(Backend::Setkey) => vec![("etc/ipsec.conf", freebsd::sas::conf(self, keys))],
         };
@@ -58,7 +61,8 @@ impl End<'_> {
             self.gateway.backend
         );
         let run = |script: String| {
-            host.run_within(&(script + &daemon), BULK_LIMIT / 5).with_context(|| format!("cannot inspect {}", host.label))
+            host.run_within(&(script + &daemon), BULK_LIMIT / 5)
+                .with_context(|| format!("cannot inspect {}", host.label))
         };
         let mut survey = match self.os() {
             Os::Linux => linux::survey::parse(&run(linux::survey::script(self))?),
@@ -73,11 +77,18 @@ impl End<'_> {
     pub fn changes(&self, survey: &Survey, keys: &Keys, flush: bool) -> Result<Vec<Change>> {
         survey.protect_session(self)?;
         let (mut changes, flush_all) = match self.os() {
-            Os::Linux => (linux::network::changes(self, survey)?, "ip xfrm policy flush\nip xfrm state flush"),
+            Os::Linux => (
+                linux::network::changes(self, survey)?,
+                "ip xfrm policy flush\nip xfrm state flush",
+            ),
             Os::FreeBsd => (freebsd::network::changes(self, survey)?, "setkey -FP\nsetkey -F"),
         };
         if flush {
-            changes.push(Change::new("delete all SAs and policies, which cannot be undone", flush_all, ":"));
+            changes.push(Change::new(
+                "delete all SAs and policies, which cannot be undone",
+                flush_all,
+                ":",
+            ));
         } else {
             survey.refuse_clashes(self)?;
         }
@@ -116,8 +127,12 @@ impl End<'_> {
             return Ok(Vec::new());
         }
         let Installed { mut sas, .. } = match self.os() {
-            Os::Linux => linux::survey::installed(&host.run_within(linux::survey::LIST_IPSEC, BULK_LIMIT / 5)?),
-            Os::FreeBsd => freebsd::survey::installed(&host.run_within(freebsd::survey::LIST_IPSEC, BULK_LIMIT / 5)?),
+            Os::Linux => linux::survey::installed(
+                &host.run_within(linux::survey::LIST_IPSEC, BULK_LIMIT / 5)?,
+            ),
+            Os::FreeBsd => freebsd::survey::installed(
+                &host.run_within(freebsd::survey::LIST_IPSEC, BULK_LIMIT / 5)?,
+            ),
         };
         let ours: HashSet<_> = self.sas().map(|sa| (sa.source, sa.destination)).collect();
         // An SPI of 0 marks a negotiation under way.

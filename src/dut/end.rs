@@ -45,7 +45,13 @@ pub enum NextHop {
 
 impl<'a> End<'a> {
     pub fn new(site: &'a Site, role: Role) -> Result<Self> {
-        Ok(Self { site, role, gateway: site.gateway(role), tunnel: &site.tunnel, pairs: site.pairs(role)? })
+        Ok(Self {
+            site,
+            role,
+            gateway: site.gateway(role),
+            tunnel: &site.tunnel,
+            pairs: site.pairs(role)?,
+        })
     }
 
     pub fn has_sas(&self) -> bool {
@@ -69,7 +75,10 @@ impl<'a> End<'a> {
                 to: pair.remote_network,
             };
             let Sa { source: destination, destination: source, from: to, to: from, .. } = outbound;
-            [Sa { outbound: false, source, destination, from, to, spi: pair.spi_in, ..outbound }, outbound]
+            [
+                Sa { outbound: false, source, destination, from, to, spi: pair.spi_in, ..outbound },
+                outbound,
+            ]
         })
     }
 
@@ -120,16 +129,22 @@ impl<'a> End<'a> {
     /// Its addresses, each with its port.
     pub fn addresses(&self) -> Vec<(&str, IpNet)> {
         let own = |family| self.site.addresses(self.role, family);
-        let clear = self.forwarded_families().into_iter().map(|family| (self.clear_interface(), own(family).clear));
+        let clear = self
+            .forwarded_families()
+            .into_iter()
+            .map(|family| (self.clear_interface(), own(family).clear));
         let link = self.link_families().into_iter().map(|family| own(family).tunnel);
         let endpoints = (self.pairs.iter())
             .filter(|_| self.has_endpoints() && !self.owns_endpoints_by_route())
             .map(|pair| IpNet::from(pair.local));
-        clear.chain(link.chain(endpoints).map(|address| (self.tunnel_interface(), address))).collect()
+        clear
+            .chain(link.chain(endpoints).map(|address| (self.tunnel_interface(), address)))
+            .collect()
     }
 
     pub fn routes(&self) -> Vec<(IpNet, NextHop)> {
-        let both = |family| [self.role, self.role.peer()].map(|role| self.site.addresses(role, family));
+        let both =
+            |family| [self.role, self.role.peer()].map(|role| self.site.addresses(role, family));
         let mut routes = Vec::new();
         for [own, peer] in self.forwarded_families().into_iter().map(both) {
             routes.push((own.network, NextHop::Via(own.tester)));

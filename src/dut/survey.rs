@@ -68,7 +68,9 @@ pub fn preamble(end: &End) -> String {
 
 pub fn ssh_session(text: &str) -> Option<(IpAddr, IpAddr)> {
     let words = section(text, "ssh").next()?;
-    let address = |nth: usize| Some(words.get(nth)?.split('%').next()?.parse::<IpAddr>().ok()?.to_canonical());
+    let address = |nth: usize| {
+        Some(words.get(nth)?.split('%').next()?.parse::<IpAddr>().ok()?.to_canonical())
+    };
     address(0).zip(address(2))
 }
 
@@ -88,7 +90,8 @@ impl Survey {
                 Some(name) => {
                     let mut ports: Vec<&str> = self.ports.keys().map(String::as_str).collect();
                     ports.sort_unstable();
-                    return Err(input::unknown("port", name, &ports).context(format!("{role}.{side}_interface")));
+                    return Err(input::unknown("port", name, &ports)
+                        .context(format!("{role}.{side}_interface")));
                 }
                 None => {
                     let port = addresses.iter().find_map(|address| self.port_of(address.addr()));
@@ -119,7 +122,10 @@ impl Survey {
     /// Those of `end`'s addresses that the gateway does not have yet.
     pub fn missing_addresses<'a>(&self, end: &'a End) -> Vec<(&'a str, IpNet)> {
         let present: HashSet<IpAddr> = self.addresses().map(IpNet::addr).collect();
-        end.addresses().into_iter().filter(|(_, address)| !present.contains(&address.addr())).collect()
+        end.addresses()
+            .into_iter()
+            .filter(|(_, address)| !present.contains(&address.addr()))
+            .collect()
     }
 
     /// Refuses a set-up that would cut off the session that makes it.
@@ -132,14 +138,19 @@ impl Survey {
                 end.role.label()
             )
         };
-        if let Some(sa) = end.sas().find(|sa| sa.outbound && sa.from.contains(&server) && sa.to.contains(&client)) {
+        if let Some(sa) =
+            end.sas().find(|sa| sa.outbound && sa.from.contains(&server) && sa.to.contains(&client))
+        {
             return refuse(format!("the policy from {} to {}", sa.from, sa.to));
         }
-        let on_link = self.addresses().filter(|link| link.contains(&client)).map(IpNet::prefix_len).max();
-        let wins = |network: IpNet| network.contains(&client) && Some(network.prefix_len()) >= on_link;
+        let on_link =
+            self.addresses().filter(|link| link.contains(&client)).map(IpNet::prefix_len).max();
+        let wins =
+            |network: IpNet| network.contains(&client) && Some(network.prefix_len()) >= on_link;
         for (network, hop) in end.routes() {
             let unchanged = hop == NextHop::Via(client);
-            if (wins(network) && !unchanged) || (hop == NextHop::Local && network.contains(&client)) {
+            if (wins(network) && !unchanged) || (hop == NextHop::Local && network.contains(&client))
+            {
                 return refuse(format!("the route to {network}"));
             }
         }

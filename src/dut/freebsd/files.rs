@@ -10,14 +10,20 @@ use crate::units::Family;
 pub const LOADER_CONF: &str = "ipsec_load=\"YES\"\naesni_load=\"YES\"\n";
 
 pub fn sysctl_conf(end: &End) -> String {
-    end.forwarded_families().into_iter().map(|family| format!("{}=0\n", redirect_sysctl(family))).collect()
+    end.forwarded_families()
+        .into_iter()
+        .map(|family| format!("{}=0\n", redirect_sysctl(family)))
+        .collect()
 }
 
 /// The lines to add to `rc.conf`.
 pub fn rc_conf(end: &End) -> String {
     let mut conf = RcConf::default();
     for family in end.forwarded_families() {
-        conf.add(if family == Family::Ipv4 { "gateway_enable" } else { "ipv6_gateway_enable" }, "YES");
+        conf.add(
+            if family == Family::Ipv4 { "gateway_enable" } else { "ipv6_gateway_enable" },
+            "YES",
+        );
     }
     for (port, address) in end.addresses() {
         let suffix = match address.addr() {
@@ -25,7 +31,10 @@ pub fn rc_conf(end: &End) -> String {
             own if own.is_ipv6() => "_ipv6",
             _ => "",
         };
-        conf.add(&format!("ifconfig_{port}{suffix}"), &format!("{} {address}", inet(address.addr())));
+        conf.add(
+            &format!("ifconfig_{port}{suffix}"),
+            &format!("{} {address}", inet(address.addr())),
+        );
     }
     for port in end.plain_interfaces() {
         conf.add(&format!("ifconfig_{port}"), "-tso4 -tso6 -lro -vlanhwtso");
@@ -34,7 +43,10 @@ pub fn rc_conf(end: &End) -> String {
         let name = interface(pair);
         let suffix = if pair.remote_network.addr().is_ipv6() { "_ipv6" } else { "" };
         conf.add("cloned_interfaces", &name);
-        conf.add(&format!("create_args_{name}"), &format!("reqid {} {}", pair.reqid(), outer_settings(pair)));
+        conf.add(
+            &format!("create_args_{name}"),
+            &format!("reqid {} {}", pair.reqid(), outer_settings(pair)),
+        );
         conf.add(&format!("ifconfig_{name}{suffix}"), &inner_settings(end, pair));
     }
     for (nth, (network, hop)) in routes(end).into_iter().enumerate() {

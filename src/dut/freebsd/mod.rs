@@ -35,7 +35,8 @@ fn outer_settings(pair: &Pair) -> String {
 fn inner_settings(end: &End, pair: &Pair) -> String {
     let IpNet::V4(remote) = pair.remote_network else { return "inet6 -ifdisabled up".to_owned() };
     let clear = |role| end.site.addresses(role, Family::Ipv4).clear.addr();
-    let peer = if remote.prefix_len() == 32 { remote.addr().into() } else { clear(end.role.peer()) };
+    let peer =
+        if remote.prefix_len() == 32 { remote.addr().into() } else { clear(end.role.peer()) };
     format!("inet {}/32 {peer} up", clear(end.role))
 }
 
@@ -46,7 +47,8 @@ fn routes(end: &End) -> Vec<(IpNet, String)> {
         NextHop::Tunnel | NextHop::Local => None,
     });
     // The far address of a point-to-point interface has its route already.
-    let has_route = |pair: &Pair| matches!(pair.remote_network, IpNet::V4(net) if net.prefix_len() == 32);
+    let has_route =
+        |pair: &Pair| matches!(pair.remote_network, IpNet::V4(net) if net.prefix_len() == 32);
     let tunnels = (end.pairs.iter().filter(|pair| end.is_route_based() && !has_route(pair)))
         .map(|pair| (pair.remote_network, format!("-interface {}", interface(pair))));
     via.chain(tunnels).collect()

@@ -2,7 +2,9 @@
 
 use anyhow::{Result, ensure};
 
-use super::{forwarding_sysctl, inet, inner_settings, interface, outer_settings, redirect_sysctl, routes};
+use super::{
+    forwarding_sysctl, inet, inner_settings, interface, outer_settings, redirect_sysctl, routes,
+};
 use crate::dut::Change;
 use crate::dut::end::End;
 use crate::dut::shell::quote;
@@ -18,7 +20,11 @@ pub fn changes(end: &End, survey: &Survey) -> Result<Vec<Change>> {
     for name in end.interfaces() {
         let Some(port) = survey.ports.get(name) else { continue };
         if !port.up {
-            changes.push(Change::new(format!("bring {name} up"), format!("ifconfig {name} up"), format!("ifconfig {name} down")));
+            changes.push(Change::new(
+                format!("bring {name} up"),
+                format!("ifconfig {name} up"),
+                format!("ifconfig {name} down"),
+            ));
         }
         if !port.offloads.is_empty() && end.plain_interfaces().contains(&name) {
             changes.push(Change::new(
@@ -30,7 +36,10 @@ pub fn changes(end: &End, survey: &Survey) -> Result<Vec<Change>> {
     }
     let addresses = survey.missing_addresses(end).into_iter().map(|(port, address)| {
         let ifconfig = format!("ifconfig {port} {}", inet(address.addr()));
-        (format!("{ifconfig} {address} alias"), format!("{ifconfig} {} -alias || :", address.addr()))
+        (
+            format!("{ifconfig} {address} alias"),
+            format!("{ifconfig} {} -alias || :", address.addr()),
+        )
     });
     changes.extend(together("addresses", addresses));
     for family in end.forwarded_families() {
@@ -45,7 +54,10 @@ pub fn changes(end: &End, survey: &Survey) -> Result<Vec<Change>> {
     let routes = routes(end).into_iter().map(|(network, hop)| {
         let route = |verb| format!("route -q {verb} -{} -net {network}", inet(network.addr()));
         match survey.routes.get(&network) {
-            Some(old) => (format!("{} {hop}", route("change")), format!("{} {}", route("change"), quote(old))),
+            Some(old) => (
+                format!("{} {hop}", route("change")),
+                format!("{} {}", route("change"), quote(old)),
+            ),
             None => (format!("{} {hop}", route("add")), format!("{} || :", route("delete"))),
         }
     });
@@ -54,7 +66,10 @@ pub fn changes(end: &End, survey: &Survey) -> Result<Vec<Change>> {
         let tool = if address.is_ipv4() { "arp" } else { "ndp" };
         let forget = format!("{tool} -d {address} || :");
         let set = |mac: &str| format!("{forget}\n{tool} -s {address} {}", quote(mac));
-        (set(&mac.to_string()), survey.neighbours.get(&address).map_or(forget.clone(), |old| set(old)))
+        (
+            set(&mac.to_string()),
+            survey.neighbours.get(&address).map_or(forget.clone(), |old| set(old)),
+        )
     });
     changes.extend(together("static neighbours", neighbours));
     Ok(changes)
@@ -64,10 +79,21 @@ fn interfaces(end: &End, survey: &Survey) -> Result<Option<Change>> {
     let mut steps = Vec::new();
     for pair in end.pairs.iter().filter(|_| end.is_route_based()) {
         let name = interface(pair);
-        ensure!(!survey.ports.contains_key(&name), "{} already has an interface {name}: remove it", end.role.label());
-        let settings = [format!("create reqid {}", pair.reqid()), outer_settings(pair), inner_settings(end, pair)];
+        ensure!(
+            !survey.ports.contains_key(&name),
+            "{} already has an interface {name}: remove it",
+            end.role.label()
+        );
+        let settings = [
+            format!("create reqid {}", pair.reqid()),
+            outer_settings(pair),
+            inner_settings(end, pair),
+        ];
         let commands = settings.map(|settings| format!("ifconfig {name} {settings}")).join("\n");
-        steps.push((commands, format!("if ifconfig {name} >/dev/null 2>&1; then ifconfig {name} destroy; fi")));
+        steps.push((
+            commands,
+            format!("if ifconfig {name} >/dev/null 2>&1; then ifconfig {name} destroy; fi"),
+        ));
     }
     Ok(together("if_ipsec interfaces", steps.into_iter()))
 }
@@ -75,5 +101,11 @@ fn interfaces(end: &End, survey: &Survey) -> Result<Option<Change>> {
 /// One change that adds many things, given the commands and the undo of each.
 fn together(things: &str, steps: impl Iterator<Item = (String, String)>) -> Option<Change> {
     let (commands, undo): (Vec<_>, Vec<_>) = steps.unzip();
-    (!commands.is_empty()).then(|| Change::new(format!("add {things} ({})", commands.len()), commands.join("\n"), undo.join("\n")))
+    (!commands.is_empty()).then(|| {
+        Change::new(
+            format!("add {things} ({})", commands.len()),
+            commands.join("\n"),
+            undo.join("\n"),
+        )
+    })
 }

@@ -13,7 +13,8 @@ pub fn conf(end: &End, keys: &Keys) -> String {
 }
 
 pub fn change(end: &End, keys: &Keys) -> Change {
-    let removals: String = selectors(end).map(|(selector, _)| format!("spddelete {selector};\n")).collect();
+    let removals: String =
+        selectors(end).map(|(selector, _)| format!("spddelete {selector};\n")).collect();
     Change::new(
         format!("add {} SAs ({}) and their policies", 2 * end.pairs.len(), end.tunnel.cipher),
         feed("setkey -c", &(sas(end, keys) + &policies(end))),
@@ -72,13 +73,17 @@ fn algorithms(cipher: Cipher, keys: &Keys, spi: u32) -> String {
 
 /// Each policy's selector, and the SA that it calls for. `if_ipsec` makes its own.
 fn selectors(end: &End) -> impl Iterator<Item = (String, Sa)> {
-    let selector = |sa: Sa| format!("{} {} any -P {}", sa.from, sa.to, if sa.outbound { "out" } else { "in" });
+    let selector =
+        |sa: Sa| format!("{} {} any -P {}", sa.from, sa.to, if sa.outbound { "out" } else { "in" });
     end.sas().filter(|_| !end.is_route_based()).map(move |sa| (selector(sa), sa))
 }
 
 fn policies(end: &End) -> String {
     let policy = |(selector, sa): (String, Sa)| match end.tunnel.mode {
-        Mode::Tunnel => format!("spdadd {selector} ipsec esp/tunnel/{}-{}/require;\n", sa.source, sa.destination),
+        Mode::Tunnel => format!(
+            "spdadd {selector} ipsec esp/tunnel/{}-{}/require;\n",
+            sa.source, sa.destination
+        ),
         Mode::Transport => format!("spdadd {selector} ipsec esp/transport//require;\n"),
     };
     selectors(end).map(policy).collect()

@@ -32,13 +32,20 @@ pub fn parse(text: &str) -> Survey {
         let has = |list: &str, flag: &str| list.split(['<', ',', '>']).any(|word| word == flag);
         match (&line[..], ports.last_mut()) {
             ([name, flags, ..], _) if flags.starts_with("flags=") && name.ends_with(':') => {
-                ports.push((name.trim_end_matches(':').to_owned(), Port { up: has(flags, "UP"), ..Port::default() }));
+                ports.push((
+                    name.trim_end_matches(':').to_owned(),
+                    Port { up: has(flags, "UP"), ..Port::default() },
+                ));
             }
             ([options], Some((_, port))) if options.starts_with("options=") => {
-                let offloads = ["TSO4", "TSO6", "LRO", "VLAN_HWTSO"].into_iter().filter(|flag| has(options, flag));
+                let offloads = ["TSO4", "TSO6", "LRO", "VLAN_HWTSO"]
+                    .into_iter()
+                    .filter(|flag| has(options, flag));
                 port.offloads.extend(offloads.map(|flag| flag.to_lowercase().replace('_', "")));
             }
-            (["inet" | "inet6", address, ..], Some((_, port))) => port.addresses.extend(network(address)),
+            (["inet" | "inet6", address, ..], Some((_, port))) => {
+                port.addresses.extend(network(address))
+            }
             _ => {}
         }
     }
@@ -52,7 +59,9 @@ pub fn parse(text: &str) -> Survey {
     }
     for line in section(text, "neighbours").filter(|line| line.contains(&"permanent")) {
         if let ["?", address, "at", mac, ..] | [address, mac, ..] = line[..] {
-            survey.neighbours.extend(address.trim_matches(['(', ')']).parse().ok().zip(Some(mac.to_owned())));
+            survey
+                .neighbours
+                .extend(address.trim_matches(['(', ')']).parse().ok().zip(Some(mac.to_owned())));
         }
     }
     for line in section(text, "settings") {

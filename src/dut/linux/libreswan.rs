@@ -36,9 +36,19 @@ pub fn conf(end: &End) -> String {
     }
     let mut text = String::new();
     for pair in &end.pairs {
-        let _ = writeln!(text, "conn {}\n\tleft={}\n\tright={}", connection(pair), pair.local, pair.remote);
+        let _ = writeln!(
+            text,
+            "conn {}\n\tleft={}\n\tright={}",
+            connection(pair),
+            pair.local,
+            pair.remote
+        );
         if tunnel.mode == Mode::Tunnel {
-            let _ = writeln!(text, "\tleftsubnet={}\n\trightsubnet={}", pair.local_network, pair.remote_network);
+            let _ = writeln!(
+                text,
+                "\tleftsubnet={}\n\trightsubnet={}",
+                pair.local_network, pair.remote_network
+            );
         }
         let _ = writeln!(text, "{common}");
     }
@@ -62,7 +72,11 @@ pub fn change(end: &End, keys: &Keys) -> Change {
         "rm -f /{CONF} /{SECRETS}\nif {PING} >/dev/null 2>&1; then\n\
          ipsec whack --name equilibrium --delete\nipsec whack --rereadsecrets\nfi"
     );
-    Change::new(format!("load {} libreswan connections ({})", names.len(), end.tunnel.cipher), commands, undo)
+    Change::new(
+        format!("load {} libreswan connections ({})", names.len(), end.tunnel.cipher),
+        commands,
+        undo,
+    )
 }
 
 fn proposal(cipher: Cipher) -> &'static str {

@@ -39,12 +39,28 @@ pub fn changes(end: &End, survey: &Survey) -> Result<Vec<Change>> {
         changes.push(xfrm_interface(end));
     }
     changes.extend(end.routes().into_iter().map(|(network, hop)| match hop {
-        NextHop::Via(next) => route(&format!("route {network} via {next}"), "", network, &format!(" via {next}"), "main"),
-        NextHop::Tunnel => route(&format!("route {network} into {INTERFACE}"), "", network, &format!(" dev {INTERFACE}"), "main"),
-        NextHop::Local => route(&format!("accept packets for {network}"), "local ", network, " dev lo", "local"),
+        NextHop::Via(next) => route(
+            &format!("route {network} via {next}"),
+            "",
+            network,
+            &format!(" via {next}"),
+            "main",
+        ),
+        NextHop::Tunnel => route(
+            &format!("route {network} into {INTERFACE}"),
+            "",
+            network,
+            &format!(" dev {INTERFACE}"),
+            "main",
+        ),
+        NextHop::Local => {
+            route(&format!("accept packets for {network}"), "local ", network, " dev lo", "local")
+        }
     }));
     for (port, address, mac) in end.neighbours() {
-        let set = |mac: &str| format!("ip neighbour replace {address} lladdr {} dev {port} nud permanent", quote(mac));
+        let set = |mac: &str| {
+            format!("ip neighbour replace {address} lladdr {} dev {port} nud permanent", quote(mac))
+        };
         let forget = format!("ip neighbour flush to {address} dev {port} nud permanent");
         let undo = survey.neighbours.get(&address).map_or(forget, |old| set(old));
         changes.push(Change::new(format!("fix {address} at {mac}"), set(&mac.to_string()), undo));
@@ -61,7 +77,9 @@ pub fn route(description: &str, kind: &str, network: IpNet, hop: &str, table: &s
     Change::new(
         description,
         format!("{ip} {add} {kind}{network}{hop} {ours}{metric}"),
-        format!("if [ -n \"$({ip} show exact {network} {ours})\" ]; then\n{ip} flush exact {network} {ours}\nfi"),
+        format!(
+            "if [ -n \"$({ip} show exact {network} {ours})\" ]; then\n{ip} flush exact {network} {ours}\nfi"
+        ),
     )
 }
 
@@ -69,10 +87,12 @@ fn offloads(port: &str, survey: &Survey) -> Option<Change> {
     let unknown = ["tso".to_owned(), "lro".to_owned()];
     let features = survey.ports.get(port).map_or(&unknown[..], |port| &port.offloads);
     let set = |state| {
-        let features: String = features.iter().map(|name| format!(" {} {state}", quote(name))).collect();
+        let features: String =
+            features.iter().map(|name| format!(" {} {state}", quote(name))).collect();
         format!("ethtool -K {port}{features}")
     };
-    (!features.is_empty()).then(|| Change::new(format!("turn off TSO and LRO on {port}"), set("off"), set("on")))
+    (!features.is_empty())
+        .then(|| Change::new(format!("turn off TSO and LRO on {port}"), set("off"), set("on")))
 }
 
 fn addresses(end: &End, survey: &Survey) -> Option<Change> {
@@ -119,7 +139,8 @@ fn ipv6_forwarding(end: &End, survey: &Survey) -> Result<Option<Change>> {
     // The global switch overwrites each port's own.
     for (path, value) in &survey.settings {
         if path.starts_with("/proc/sys/net/ipv6/") && value != "0" {
-            change.undo += &format!("\nif [ -e {0} ]; then echo {1} > {0}; fi", quote(path), quote(value));
+            change.undo +=
+                &format!("\nif [ -e {0} ]; then echo {1} > {0}; fi", quote(path), quote(value));
         }
     }
     Ok(Some(change))
@@ -133,6 +154,8 @@ fn xfrm_interface(end: &End) -> Change {
              echo 1 > /proc/sys/net/ipv4/conf/{INTERFACE}/forwarding\nip link set dev {INTERFACE} up",
             end.tunnel_interface()
         ),
-        format!("if ip link show dev {INTERFACE} >/dev/null 2>&1; then ip link delete dev {INTERFACE}; fi"),
+        format!(
+            "if ip link show dev {INTERFACE} >/dev/null 2>&1; then ip link delete dev {INTERFACE}; fi"
+        ),
     )
 }

@@ -26,7 +26,8 @@ pub fn conf(end: &End, keys: &Keys) -> String {
     let interface = if end.is_route_based() { INTERFACE_ID } else { 0 };
     let (mut connections, mut secrets, psk) = (String::new(), String::new(), keys.psk());
     for pair in &end.pairs {
-        let (name, Pair { local, remote, local_network, remote_network, .. }) = (connection(pair), pair);
+        let (name, Pair { local, remote, local_network, remote_network, .. }) =
+            (connection(pair), pair);
         let _ = write!(
             connections,
             "  {name} {{
@@ -61,7 +62,10 @@ pub fn conf(end: &End, keys: &Keys) -> String {
   }}
 "
         );
-        let _ = writeln!(secrets, "  ike-{name} {{\n    id-1 = {local}\n    id-2 = {remote}\n    secret = {psk}\n  }}");
+        let _ = writeln!(
+            secrets,
+            "  ike-{name} {{\n    id-1 = {local}\n    id-2 = {remote}\n    secret = {psk}\n  }}"
+        );
     }
     format!("connections {{\n{connections}}}\nsecrets {{\n{secrets}}}\n")
 }
@@ -69,16 +73,26 @@ pub fn conf(end: &End, keys: &Keys) -> String {
 pub fn changes(end: &End, survey: &Survey, keys: &Keys) -> Vec<Change> {
     // strongSwan routes the remote network in table 220, which outranks even a connected route.
     let client = survey.ssh.map(|(client, _)| client);
-    let at_risk = client.filter(|client| end.pairs.iter().any(|pair| pair.remote_network.contains(client)));
+    let at_risk =
+        client.filter(|client| end.pairs.iter().any(|pair| pair.remote_network.contains(client)));
     let exemption = at_risk.map(|client| {
-        network::route("keep this SSH session out of strongSwan's routes", "throw ", client.into(), "", "220")
+        network::route(
+            "keep this SSH session out of strongSwan's routes",
+            "throw ",
+            client.into(),
+            "",
+            "220",
+        )
     });
     // Loading our file alone would unload every other connection.
     let load = "swanctl --load-all --noprompt";
     let connections = Change::new(
         format!("load {} strongSwan connections ({})", end.pairs.len(), end.tunnel.cipher),
         format!("{FIND_CONF}umask 077\n{}{load}", feed("cat > \"$conf\"", &conf(end, keys))),
-        format!("{FIND_CONF}rm -f \"$conf\"\nif {PING} >/dev/null 2>&1; then\n{}{load}\nfi", terminate(end)),
+        format!(
+            "{FIND_CONF}rm -f \"$conf\"\nif {PING} >/dev/null 2>&1; then\n{}{load}\nfi",
+            terminate(end)
+        ),
     );
     exemption.into_iter().chain([connections]).collect()
 }

@@ -35,7 +35,8 @@ for table in udp udp6; do echo $table $(grep -c '^ *[0-9]*: [0-9A-F]*:1194 ' /pr
     if !end.plain_interfaces().is_empty() {
         // Ports that the plan does not name are known by their addresses.
         let own = [Family::Ipv4, Family::Ipv6].map(|family| end.site.addresses(end.role, family));
-        let addresses: String = own.iter().map(|own| format!(" {} {}", own.clear.addr(), own.tunnel.addr())).collect();
+        let addresses: String =
+            own.iter().map(|own| format!(" {} {}", own.clear.addr(), own.tunnel.addr())).collect();
         script += &format!(
             r#"command -v ethtool >/dev/null || {{ echo 'ethtool is missing: install it, or set {}.keep_offloads' >&2; exit 1; }}
 echo '== offloads'
@@ -63,14 +64,16 @@ pub fn parse(text: &str) -> Survey {
         if let [_, name, _, address, ..] = line[..]
             && let Some(port) = survey.ports.get_mut(name)
         {
-            port.addresses.extend(address.parse().or(address.parse::<IpAddr>().map(ipnet::IpNet::from)).ok());
+            port.addresses
+                .extend(address.parse().or(address.parse::<IpAddr>().map(ipnet::IpNet::from)).ok());
         }
     }
     for line in section(text, "offloads") {
         if let [name, feature] = line[..]
             && let Some(port) = survey.ports.get_mut(name)
         {
-            port.offloads.push(feature.trim_end_matches(':').replace("large-receive-offload", "lro"));
+            port.offloads
+                .push(feature.trim_end_matches(':').replace("large-receive-offload", "lro"));
         }
     }
     for line in section(text, "neighbours") {

@@ -23,7 +23,8 @@ pub fn batch(site: &Site, role: Role, keys: &Keys) -> Result<String> {
 pub fn changes(end: &End, survey: &Survey, keys: &Keys) -> Result<Vec<Change>> {
     let listening = if end.pairs.iter().any(|pair| pair.local.is_ipv6()) { "udp6" } else { "udp" };
     ensure!(
-        !end.tunnel.udp_encapsulation || survey.settings.get(listening).is_none_or(|sockets| sockets != "0"),
+        !end.tunnel.udp_encapsulation
+            || survey.settings.get(listening).is_none_or(|sockets| sockets != "0"),
         "Linux unwraps ESP in UDP only while an IKE daemon holds port 4500: start one on {} (it \
          needs no connections), or set {}.backend to libreswan or strongswan",
         end.role.label(),
@@ -67,7 +68,12 @@ fn states(end: &End, keys: &Keys) -> String {
     for sa in end.sas() {
         let (mode, window) = (tunnel.mode, tunnel.replay_window);
         let algorithms = algorithms(tunnel.cipher, keys, sa.spi);
-        let _ = write!(text, "xfrm state add {} reqid {} mode {mode} replay-window {window} {algorithms}", identity(&sa), sa.reqid);
+        let _ = write!(
+            text,
+            "xfrm state add {} reqid {} mode {mode} replay-window {window} {algorithms}",
+            identity(&sa),
+            sa.reqid
+        );
         // Without af-unspec, an SA carries only the IP version of its own addresses.
         let mixed = sa.source.is_ipv4() != sa.from.addr().is_ipv4();
         text += match (tunnel.esn, mixed) {
@@ -77,7 +83,11 @@ fn states(end: &End, keys: &Keys) -> String {
             (false, false) => "",
         };
         if tunnel.udp_encapsulation {
-            text += if sa.source.is_ipv4() { " encap espinudp 4500 4500 0.0.0.0" } else { " encap espinudp 4500 4500 ::" };
+            text += if sa.source.is_ipv4() {
+                " encap espinudp 4500 4500 0.0.0.0"
+            } else {
+                " encap espinudp 4500 4500 ::"
+            };
         }
         if tunnel.nic_offload {
             let direction = if sa.outbound { "out" } else { "in" };
@@ -99,7 +109,9 @@ fn interface(end: &End) -> String {
 fn algorithms(cipher: Cipher, keys: &Keys, spi: u32) -> String {
     let key = keys.encryption(spi);
     // Plain `auth` would cut SHA-256 to 96 bits, where RFC 4868 and FreeBSD keep 128.
-    let cbc = |hash, bits| format!("enc cbc(aes) {key} auth-trunc hmac({hash}) {} {bits}", keys.integrity(spi));
+    let cbc = |hash, bits| {
+        format!("enc cbc(aes) {key} auth-trunc hmac({hash}) {} {bits}", keys.integrity(spi))
+    };
     match cipher {
         Cipher::Null => "enc ecb(cipher_null) \"\"".to_owned(),
         Cipher::AesCbc128HmacSha1 | Cipher::AesCbc256HmacSha1 => cbc("sha1", 96),
@@ -117,21 +129,26 @@ fn selectors(end: &End) -> impl Iterator<Item = (String, Sa)> {
             (false, Mode::Tunnel) => &["in", "fwd"],
             (false, Mode::Transport) => &["in"],
         };
-        directions.iter().map(move |way| (format!("src {} dst {} dir {way}{}", sa.from, sa.to, interface(end)), sa))
+        directions.iter().map(move |way| {
+            (format!("src {} dst {} dir {way}{}", sa.from, sa.to, interface(end)), sa)
+        })
     })
 }
 
 fn policies(end: &End) -> String {
     let mode = end.tunnel.mode;
     let policy = |(selector, Sa { source, destination, reqid, .. })| {
-        format!("xfrm policy add {selector} tmpl src {source} dst {destination} proto esp reqid {reqid} mode {mode}\n")
+        format!(
+            "xfrm policy add {selector} tmpl src {source} dst {destination} proto esp reqid {reqid} mode {mode}\n"
+        )
     };
     selectors(end).map(policy).collect()
 }
 
 fn remove_states(end: &End) -> String {
     let listing = r#"ip -o xfrm state | awk '{ sub(/\\/, " "); print "xfrm state delete", $1, $2, $3, $4, $5, $6, $7, $8 }'"#;
-    let removals: String = end.sas().map(|sa| format!("xfrm state delete {}\n", identity(&sa))).collect();
+    let removals: String =
+        end.sas().map(|sa| format!("xfrm state delete {}\n", identity(&sa))).collect();
     remove_if_present(listing, &removals)
 }
 
@@ -140,6 +157,7 @@ fn remove_policies(end: &End) -> String {
         r#"ip -o xfrm policy | awk '{{ print "xfrm policy delete", $1, $2, $3, $4, $6, $7 "{}" }}'"#,
         interface(end)
     );
-    let removals: String = selectors(end).map(|(selector, _)| format!("xfrm policy delete {selector}\n")).collect();
+    let removals: String =
+        selectors(end).map(|(selector, _)| format!("xfrm policy delete {selector}\n")).collect();
     remove_if_present(&listing, &removals)
 }
