@@ -1,14 +1,105 @@
-//! `equilibrium demo`.
+//! `equilibrium demo`: the ordinary search, run in a lab that lasts as long as it does.
+
+use std::ffi::OsString;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
-use clap::Args;
+use clap::parser::ValueSource;
+use clap::{Arg, Args, Command, CommandFactory};
 
-use super::Exit;
+use super::lab::{ShapeArgs, start_temporary};
+use super::{Cli, Exit, explain};
+use crate::console;
+use crate::lab::{Form, Limit, RECEIVE_PORT, Shape, TRANSMIT_PORT};
 
-/// Build a disposable lab, measure its IPsec gateway and remove it
+const EXAMPLES: &str = "\
+Examples:
+  equilibrium demo
+  equilibrium demo --cipher aes-cbc-128-hmac-sha1 -6 -s 1000
+  equilibrium demo --kind router --rate 20 --json";
+
+/// Long enough to outlast the gateways' queues, and short enough to watch.
+const TRIAL: Duration = Duration::from_secs(5);
+const BUDGET: Duration = Duration::from_secs(90);
+
+/// Build a disposable lab, measure its IPsec gateway, and remove it
 #[derive(Args, Debug)]
-pub struct DemoArgs {}
+#[command(before_help = EXAMPLES)]
+pub struct DemoArgs {
+    /// Print one JSON document in place of the text
+    #[arg(long)]
+    json: bool,
+    /// Flags for the search, after those for the lab
+    #[arg(value_name = "SEARCH FLAGS", allow_hyphen_values = true, trailing_var_arg = true)]
+    search: Vec<String>,
+    #[command(flatten)]
+    shape: ShapeArgs,
+}
 
-pub fn run(_: DemoArgs) -> Result<Exit> {
-    bail!("demo is not part of this build")
+pub fn run(args: DemoArgs) -> Result<Exit> {
+    let shape = args.shape.shape()?;
+    refuse_late_lab_flags(&args.search)?;
+    let mut flags = ["-t", TRANSMIT_PORT, "-r", RECEIVE_PORT].map(String::from).to_vec();
+    flags.extend(args.search);
+    flags.extend(args.json.then(|| "--json".to_owned()));
+
+    // A mistake should show now, and not after the guests have booted.
+    let mut search = Cli::command();
+    let words = ["equilibrium"].into_iter().chain(flags.iter().map(String::as_str));
+    let typed = match search.try_get_matches_from_mut(words) {
+        Ok(typed) => typed,
+        Err(usage) => return explain(&usage),
+    };
+    let was_typed = |flag: &str| {
+        let argument = search.get_arguments().find(|argument| is_named(argument, flag));
+        argument.and_then(|argument| typed.value_source(argument.get_id().as_str()))
+            == Some(ValueSource::CommandLine)
+    };
+
+    let lab = start_temporary("demo", shape)?;
+    for (flag, value) in suited_to(lab.shape(), was_typed("-p")) {
+        if !was_typed(flag) {
+            flags.extend([flag.to_owned(), value]);
+        }
+    }
+    console::note(format_args!("In its tester: equilibrium {}", flags.join(" ")));
+    let mut words = vec![std::env::current_exe()?.into_os_string()];
+    words.extend(flags.into_iter().map(OsString::from));
+    lab.run(&words).map(Exit::Of)
+}
+
+/// The search would take `--cipher` for itself, and judge a tunnel that the lab does not have.
+fn refuse_late_lab_flags(words: &[String]) -> Result<()> {
+    let lab = ShapeArgs::augment_args(Command::new("lab"));
+    for flag in words.iter().filter_map(|word| word.split('=').next()) {
+        if lab.get_arguments().any(|argument| is_named(argument, flag)) {
+            bail!("{flag} describes the lab: put it before {}", words[0]);
+        }
+    }
+    Ok(())
+}
+
+fn is_named(argument: &Arg, flag: &str) -> bool {
+    argument.get_long().is_some_and(|long| flag == format!("--{long}"))
+        || argument.get_short().is_some_and(|short| flag == format!("-{short}"))
+}
+
+/// The search's flags that the demo sets unless the user does.
+fn suited_to(shape: &Shape, small_frames: bool) -> Vec<(&'static str, String)> {
+    // Virtual links have no speed. A flood far past what the gateways can take would only starve
+    // them of the processors that they share with the tester.
+    let link = match (shape.form, small_frames) {
+        (Form::Emulated, true) => "50M",
+        (Form::Emulated, false) => "200M",
+        _ => "10G",
+    };
+    let mut flags = vec![
+        ("-l", link.to_owned()),
+        ("--trial-seconds", TRIAL.as_secs().to_string()),
+        ("--time-budget", format!("{}s", BUDGET.as_secs())),
+    ];
+    flags.extend(shape.cipher.map(|cipher| ("--cipher", cipher.to_string())));
+    let wire = shape.limit.filter(|limit| limit.overhead_bytes == Limit::ETHERNET_OVERHEAD);
+    flags.extend(wire.map(|wire| ("--tunnel-link-rate", wire.rate.0.to_string())));
+    flags
 }

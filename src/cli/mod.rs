@@ -1,11 +1,16 @@
 //! Flags in, text out. Each command has a module here.
 
 mod compare;
+#[cfg(target_os = "linux")]
 mod demo;
 mod doctor;
 mod dut;
 mod hosts;
+#[cfg(target_os = "linux")]
 mod lab;
+#[cfg(not(target_os = "linux"))]
+mod linux_only;
+mod manual;
 mod report;
 mod rfc2544;
 mod search;
@@ -20,6 +25,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
+#[cfg(not(target_os = "linux"))]
+use self::{linux_only as demo, linux_only as lab};
 use crate::{console, interrupt};
 
 /// Finds the highest load that a VPN gateway forwards, and names what limits it.
@@ -48,6 +55,8 @@ enum Command {
     Report(report::ReportArgs),
     Compare(compare::CompareArgs),
     Hosts(hosts::HostsArgs),
+    #[command(hide = true)]
+    Manual(manual::ManualArgs),
 }
 
 /// How a command that did its job ends.
@@ -75,6 +84,7 @@ fn run(cli: Cli) -> Result<Exit> {
         Some(Command::Report(args)) => report::run(args),
         Some(Command::Compare(args)) => compare::run(args),
         Some(Command::Hosts(args)) => hosts::run(args),
+        Some(Command::Manual(args)) => manual::run(args),
     }
 }
 

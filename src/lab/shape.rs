@@ -71,6 +71,11 @@ pub struct Limit {
     pub overhead_bytes: u8,
 }
 
+impl Limit {
+    /// FCS, preamble and the gap between frames: with this, the limit acts as a wire of its rate.
+    pub const ETHERNET_OVERHEAD: u8 = 24;
+}
+
 /// All that can be chosen about a lab.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shape {

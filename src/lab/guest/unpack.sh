@@ -38,4 +38,6 @@ printf '127.0.0.1 localhost\n::1 localhost\n' >etc/hosts
 # A second account, for plans that reach root through sudo.
 echo 'admin ALL=(ALL) NOPASSWD: ALL' >etc/sudoers.d/admin
 chmod 440 etc/sudoers.d/admin
-printf '%s required pam_permit.so\n' auth account session >etc/pam.d/sudo
+for kind in auth account password session session-noninteractive; do
+    echo "${kind%-*} required pam_permit.so" >etc/pam.d/common-$kind
+done

@@ -1,0 +1,145 @@
+//! The ESP lab on real kernels: what crosses its links, both of its forms, and the demo.
+
+#![cfg(target_os = "linux")]
+
+mod common;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use common::{BINARY, Lab, equilibrium, eventually, json, succeed, words};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+/// tcpdump on one of the switch's ports.
+struct Capture {
+    tcpdump: Child,
+    file: PathBuf,
+}
+
+impl Capture {
+    fn start(lab: &Lab, port: &str, folder: &Path) -> Self {
+        let file = folder.join(port);
+        let line = ["tcpdump", "-Z", "root", "-U", "--immediate-mode", "-s", "2000", "-w", "-", "-i"];
+        let mut command = lab.command("switch", &line);
+        command.arg(port).stdout(File::create(&file).unwrap()).stderr(Stdio::piped());
+        let mut tcpdump = command.spawn().unwrap();
+        let mut lines = BufReader::new(tcpdump.stderr.as_mut().unwrap()).lines();
+        assert!(lines.any(|line| line.unwrap().contains("listening on")));
+        Self { tcpdump, file }
+    }
+
+    /// How many of the frames that match `filter` have each value of `fields`, as tshark sees it.
+    fn count(&self, filter: &str, fields: &[&str]) -> BTreeMap<String, u64> {
+        let mut tshark = Command::new("tshark");
+        tshark.args(["-n", "-o", "ip.check_checksum:TRUE", "-o", "udp.check_checksum:TRUE"]);
+        tshark.args(["-T", "fields", "-Y", filter, "-r"]).arg(&self.file);
+        tshark.args(fields.iter().flat_map(|field| ["-e", field]));
+        let mut counts = BTreeMap::new();
+        for line in String::from_utf8(tshark.output().unwrap().stdout).unwrap().lines() {
+            *counts.entry(line.to_owned()).or_default() += 1;
+        }
+        counts
+    }
+}
+
+impl Drop for Capture {
+    fn drop(&mut self) {
+        let _ = self.tcpdump.kill();
+        let _ = self.tcpdump.wait();
+    }
+}
+
+/// One boot serves three checks, because a boot is the slowest thing that the tests do.
+#[test]
+fn guests_encrypt_host_the_namespace_form_and_die_with_their_keeper() {
+    let test = "guests_encrypt_host_the_namespace_form_and_die_with_their_keeper";
+    if !common::have(test, &["tcpdump", "tshark"]) || !common::have_root(test) {
+        return;
+    }
+    let Some(lab) = Lab::up(test, "--form emulated") else { return };
+    only_esp_crosses_the_tunnel_link(&lab);
+    a_kernel_with_esp_gets_the_namespace_form(&lab);
+    killing_the_keeper_ends_the_guests(&lab);
+}
+
+fn only_esp_crosses_the_tunnel_link(lab: &Lab) {
+    // The SPI from the DUT, and tshark's verdicts on the IP and UDP checksums, where 1 is good.
+    for (family, spi, good) in [("-4", "0x00001001", "1\t1"), ("-6", "0x00001003", "\t1")] {
+        let folder = tempfile::tempdir().unwrap();
+        let [clear, tunnel] =
+            ["tester-eth2", "dut-eth1"].map(|port| Capture::start(lab, port, folder.path()));
+        let line = format!("trial {family} -t eth2 -r eth3 --pps 100 --seconds 2 --json");
+        let trial = json(&mut lab.equilibrium(&line));
+        let sent = trial["sent"].as_u64().unwrap();
+        assert!(sent >= 100 && trial["received"] == sent, "{trial}");
+
+        let (mut checksums, mut spis) = Default::default();
+        eventually("the captures hold every frame", || {
+            checksums = clear.count("udp", &["ip.checksum.status", "udp.checksum.status"]);
+            spis = tunnel.count("esp && frame.len > 542", &["esp.spi"]);
+            [&checksums, &spis].iter().all(|counts| counts.values().sum::<u64>() >= sent)
+        });
+        assert_eq!(checksums.keys().collect::<Vec<_>>(), [good]);
+        assert_eq!(spis.keys().collect::<Vec<_>>(), [spi]);
+        // The gateways announce themselves with ICMPv6; nothing else may be readable.
+        assert_eq!(tunnel.count("!esp && !icmpv6", &["frame.protocols"]), BTreeMap::new());
+    }
+}
+
+fn a_kernel_with_esp_gets_the_namespace_form(lab: &Lab) {
+    let install = "cat >/usr/local/bin/equilibrium && chmod +x /usr/local/bin/equilibrium";
+    succeed(lab.command("dut", &["sh", "-c", install]).stdin(File::open(BINARY).unwrap()));
+    let started = lab.sh("dut", "equilibrium lab up inner --cipher aes-cbc-128-hmac-sha1");
+    assert!(started.contains("ESP tunnel (aes-cbc-128-hmac-sha1)"), "{started}");
+    assert!(started.contains("in network namespaces"), "{started}");
+
+    let inner = "equilibrium lab run inner";
+    let line = format!("{inner} -- equilibrium trial -t eth2 -r eth3 --pps 50 --seconds 2 --json");
+    let trial: serde_json::Value = serde_json::from_str(&lab.sh("dut", &line)).unwrap();
+    let sent = trial["sent"].as_u64().unwrap();
+    assert!(sent >= 50 && trial["received"] == sent, "{trial}");
+
+    let state = lab.sh("dut", &format!("{inner} --in reference -- ip -s xfrm state list spi 0x1001"));
+    let counter = state.split("lifetime current:").nth(1).and_then(|rest| rest.split_once("(packets)"));
+    let decrypted: u64 = counter.unwrap().0.rsplit(' ').next().unwrap().parse().unwrap();
+    assert!(decrypted >= sent, "{decrypted} of {sent}");
+}
+
+fn killing_the_keeper_ends_the_guests(lab: &Lab) {
+    let guests = lab.sh("tester", "ip netns pids switch");
+    assert_eq!(guests.lines().count(), 2, "{guests}");
+    let list = json(equilibrium().args(words("lab list --json")));
+    let ours = list["labs"].as_array().unwrap().iter().find(|listed| listed["name"] == lab.name);
+    let keeper = ours.unwrap()["pid"].as_i64().unwrap();
+    kill(Pid::from_raw(keeper.try_into().unwrap()), Signal::SIGKILL).unwrap();
+    eventually("QEMU has ended", || {
+        guests.lines().all(|pid| fs::metadata(format!("/proc/{pid}/ns/net")).is_err())
+    });
+}
+
+#[test]
+fn the_demo_measures_a_tunnel_and_removes_its_lab() {
+    if !common::can_build("the_demo_measures_a_tunnel_and_removes_its_lab", "") {
+        return;
+    }
+    let _turn = common::take_turn();
+    // A limit far below the gateways' own makes the right answer known, on any machine.
+    let line = "demo --rate 1 --overhead 24 --queue 200ms --json -l 5 --trial-seconds 4";
+    let mut demo = equilibrium();
+    let demo = demo.args(words(line)).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let name = format!("demo-{}", demo.id());
+    let output = demo.wait_with_output().unwrap();
+    let notes = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{notes}");
+    assert!(notes.contains(&format!("Lab {name} is up: an ESP tunnel (aes-gcm-128)")), "{notes}");
+
+    let result: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let ceiling = 542.0 / 622.0;
+    let share = result["equilibrium"]["mbps"].as_f64().unwrap() / ceiling;
+    assert!(share > 0.8 && share < 1.03, "{result}");
+    assert!(!succeed(equilibrium().args(["lab", "list"])).contains(&name));
+}
