@@ -35,7 +35,8 @@ fn is_running(pid: &str) -> bool {
 /// Starts `lab once` on a script, and returns the first line that the script prints.
 fn once(script: &str) -> (Child, String) {
     let mut command = run("lab once --kind router -- sh -c");
-    let mut child = command.arg(script).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut child =
+        command.arg(script).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     (child, line)
 }
@@ -162,7 +163,8 @@ fn a_user_other_than_root_gets_a_lab_and_a_result() {
     // A copy made by this process could be held open, and so unrunnable, by another test's fork.
     succeed(Command::new("install").arg(BINARY).arg(&binary));
     let mut demo = as_nobody(&[binary.to_str().unwrap()]);
-    let result = json(demo.args(words("demo --kind router --rate 2 --json --trial-seconds 2 -l 10")));
+    let result =
+        json(demo.args(words("demo --kind router --rate 2 --json --trial-seconds 2 -l 10")));
     assert_eq!(result["engine"], "packet");
     let mbps = result["equilibrium"]["mbps"].as_f64().unwrap();
     assert!(mbps > 0.5 && mbps < 2.1, "{result}");

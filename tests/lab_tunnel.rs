@@ -23,7 +23,8 @@ struct Capture {
 impl Capture {
     fn start(lab: &Lab, port: &str, folder: &Path) -> Self {
         let file = folder.join(port);
-        let line = ["tcpdump", "-Z", "root", "-U", "--immediate-mode", "-s", "2000", "-w", "-", "-i"];
+        let line =
+            ["tcpdump", "-Z", "root", "-U", "--immediate-mode", "-s", "2000", "-w", "-", "-i"];
         let mut command = lab.command("switch", &line);
         command.arg(port).stdout(File::create(&file).unwrap()).stderr(Stdio::piped());
         let mut tcpdump = command.spawn().unwrap();
@@ -103,8 +104,10 @@ fn a_kernel_with_esp_gets_the_namespace_form(lab: &Lab) {
     let sent = trial["sent"].as_u64().unwrap();
     assert!(sent >= 50 && trial["received"] == sent, "{trial}");
 
-    let state = lab.sh("dut", &format!("{inner} --in reference -- ip -s xfrm state list spi 0x1001"));
-    let counter = state.split("lifetime current:").nth(1).and_then(|rest| rest.split_once("(packets)"));
+    let state =
+        lab.sh("dut", &format!("{inner} --in reference -- ip -s xfrm state list spi 0x1001"));
+    let counter =
+        state.split("lifetime current:").nth(1).and_then(|rest| rest.split_once("(packets)"));
     let decrypted: u64 = counter.unwrap().0.rsplit(' ').next().unwrap().parse().unwrap();
     assert!(decrypted >= sent, "{decrypted} of {sent}");
 }
@@ -130,7 +133,8 @@ fn the_demo_measures_a_tunnel_and_removes_its_lab() {
     // A limit far below the gateways' own makes the right answer known, on any machine.
     let line = "demo --rate 1 --overhead 24 --queue 200ms --json -l 5 --trial-seconds 4";
     let mut demo = equilibrium();
-    let demo = demo.args(words(line)).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let demo =
+        demo.args(words(line)).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let name = format!("demo-{}", demo.id());
     let output = demo.wait_with_output().unwrap();
     let notes = String::from_utf8_lossy(&output.stderr);
