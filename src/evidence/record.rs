@@ -52,6 +52,15 @@ pub struct GatewayEvidence {
     pub ipsec_errors: BTreeMap<String, u64>,
 }
 
+impl GatewayEvidence {
+    /// A sentence that lists the IPsec errors, if there were any.
+    pub fn error_warning(&self, label: &str) -> Option<String> {
+        let errors = self.ipsec_errors.iter().map(|(name, count)| format!("{name} by {count}"));
+        let errors = errors.collect::<Vec<_>>().join(", ");
+        (!errors.is_empty()).then(|| format!("IPsec error counters rose on {label}: {errors}."))
+    }
+}
+
 /// Hardware and settings that bear on a result. Null is what could not be read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

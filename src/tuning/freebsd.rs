@@ -234,7 +234,8 @@ mod tests {
         let plan = PinningPlan { async_crypto: Some(true), ..PinningPlan::default() };
         let server = server();
         let steps = server.pin(&placement::place(&server.topology, &plan).unwrap(), &plan);
-        let pairs: Vec<_> = steps.changes.iter().map(|change| (&*change.commands, &*change.undo)).collect();
+        let pairs: Vec<_> =
+            steps.changes.iter().map(|change| (&*change.commands, &*change.undo)).collect();
         assert_eq!(
             pairs,
             [

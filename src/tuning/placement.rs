@@ -20,9 +20,10 @@ pub struct Placement {
 pub fn queue_counts(topology: &Topology, plan: &PinningPlan) -> Result<Vec<u32>> {
     let count = |nic: &NicQueues| {
         let cores = candidates(topology, plan, nic)?;
-        let rivals = topology.nics.iter().filter(|other| {
-            candidates(topology, plan, other).is_ok_and(|theirs| theirs == cores)
-        });
+        let rivals = topology
+            .nics
+            .iter()
+            .filter(|other| candidates(topology, plan, other).is_ok_and(|theirs| theirs == cores));
         let share = (cores.len() / rivals.count().max(1)).max(1) as u32;
         Ok(plan.queues.map_or(nic.queues.min(share), |asked| asked.get().into()))
     };
@@ -130,7 +131,10 @@ mod tests {
             irqs: BTreeMap::new(),
         };
         let core = |(threads, node)| Core { threads: CpuSet::from_iter(threads), node };
-        Topology { cores: cores.map(core).collect(), nics: nics.iter().enumerate().map(nic).collect() }
+        Topology {
+            cores: cores.map(core).collect(),
+            nics: nics.iter().enumerate().map(nic).collect(),
+        }
     }
 
     /// Two EPYC 7451, numbered as in the `lscpu` recording in util-linux's tests: eight nodes.

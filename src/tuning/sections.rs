@@ -34,9 +34,8 @@ impl<'a> Sections<'a> {
     }
 
     /// The lines of the form `KEY: VALUE`, split at their first colon.
-    pub fn pairs(&self, name: &str) -> impl Iterator<Item = (&'a str, &'a str)> {
+    pub fn pairs(&self, name: &str) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a, '_> {
         let pairs = self.lines(name).iter().filter_map(|line| line.split_once(':'));
         pairs.map(|(key, value)| (key.trim(), value.trim()))
     }
 }
-

@@ -84,8 +84,18 @@ mod tests {
         for (interface, names) in [
             ("eth1", ["eth1", "eth1-TxRx-0", "eth1-TxRx-1"]),
             ("eth1", ["eth10-TxRx-0", "eth1-TxRx-0", "eth1-TxRx-1"]),
-            ("ens1f0", ["i40e-0000:3b:00.0:fdir-TxRx-0", "i40e-ens1f0-TxRx-0", "i40e-ens1f0-TxRx-1"]),
-            ("ens2", ["mlx5_async0@pci:0000:5e:00.0", "mlx5_comp0@pci:0000:5e:00.0", "mlx5_comp1@pci:0000:5e:00.0"]),
+            (
+                "ens1f0",
+                ["i40e-0000:3b:00.0:fdir-TxRx-0", "i40e-ens1f0-TxRx-0", "i40e-ens1f0-TxRx-1"],
+            ),
+            (
+                "ens2",
+                [
+                    "mlx5_async0@pci:0000:5e:00.0",
+                    "mlx5_comp0@pci:0000:5e:00.0",
+                    "mlx5_comp1@pci:0000:5e:00.0",
+                ],
+            ),
             ("eth0", ["0000:02:00.4", "eth0 (queue 0)", "eth0 (queue 1)"]),
             ("ix0", ["ix0:aq", "ix0:rxq0", "ix0:rxq1"]),
         ] {

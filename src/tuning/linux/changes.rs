@@ -52,7 +52,8 @@ impl Survey for Linux {
             if nic.irqs.is_empty() {
                 steps.warnings.push(format!("{name}'s queues have no interrupts of their own"));
             }
-            let file = |kind, queue, file| format!("/sys/class/net/{name}/queues/{kind}-{queue}/{file}");
+            let file =
+                |kind, queue, file| format!("/sys/class/net/{name}/queues/{kind}-{queue}/{file}");
             let steered: CpuSet = cpus.iter().copied().filter(|_| plan.rps).collect();
             let rps = (0..cpus.len()).map(|queue| (file("rx", queue, "rps_cpus"), steered.mask()));
             let state = if plan.rps { "on" } else { "off" };
@@ -66,7 +67,11 @@ impl Survey for Linux {
         if let Some(governor) = plan.governor.name() {
             let files = self.files_under(CPUS).filter(|(path, _)| path.ends_with("governor"));
             let writes = files.map(|(path, _)| (path.to_owned(), governor.to_owned()));
-            steps.changes.extend(self.write_all(format!("set the {governor} governor"), writes, ""));
+            steps.changes.extend(self.write_all(
+                format!("set the {governor} governor"),
+                writes,
+                "",
+            ));
         }
         if plan.isolate && placement.spare.is_empty() {
             steps.warnings.push(NOTHING_SPARE.to_owned());
@@ -132,7 +137,11 @@ impl Linux {
                 let _ = writeln!(undo, "{} || :", write(&path, old));
             }
         }
-        steps.changes.push(Change::new(format!("give {name} {count} queues"), set(&|_| count), undo));
+        steps.changes.push(Change::new(
+            format!("give {name} {count} queues"),
+            set(&|_| count),
+            undo,
+        ));
     }
 
     /// What `tuna isolate` does: moves other interrupts, kernel workers and threads away.
@@ -141,7 +150,8 @@ impl Linux {
         let ours: Vec<String> =
             queue_irqs(&self.topology, placement).map(|(.., irq, _)| affinity_path(irq)).collect();
         let others = self.files_under("/proc/irq/").filter_map(|(path, cpus)| {
-            let kept: CpuSet = cpus.parse::<CpuSet>().ok()?.iter().filter(|&cpu| spare.contains(cpu)).collect();
+            let kept: CpuSet =
+                cpus.parse::<CpuSet>().ok()?.iter().filter(|&cpu| spare.contains(cpu)).collect();
             let cpus = if kept.is_empty() { spare } else { &kept };
             (!ours.iter().any(|own| own == path)).then(|| (path.to_owned(), cpus.to_string()))
         });
@@ -235,7 +245,8 @@ mod tests {
         );
         for cpu in 0..8 {
             let first = cpu % 4;
-            text += &format!("{CPUS}/cpu{cpu}/topology/thread_siblings_list:{first},{}\n", first + 4);
+            text +=
+                &format!("{CPUS}/cpu{cpu}/topology/thread_siblings_list:{first},{}\n", first + 4);
         }
         text.extend((40..44).map(|irq| format!("{}:0-7\n", affinity_path(irq))));
         Linux::parse(&text).unwrap()

@@ -98,7 +98,9 @@ impl Linux {
         let usual_cpus = threads.iter().find(|(id, _)| *id == 1).map(|(_, cpus)| cpus.clone());
         let irqbalance = match sections.first("irqbalance") {
             Some("service") => Irqbalance::Service,
-            id => id.and_then(|id| id.parse().ok()).map_or(Irqbalance::Stopped, Irqbalance::Process),
+            id => {
+                id.and_then(|id| id.parse().ok()).map_or(Irqbalance::Stopped, Irqbalance::Process)
+            }
         };
         let confined = threads.into_iter().filter(|(_, cpus)| Some(cpus) != usual_cpus.as_ref());
         Ok(Self {

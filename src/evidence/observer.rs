@@ -1,0 +1,88 @@
+//! Reads one of a plan's gateways.
+
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::activity::{Activity, Ends};
+use super::record::{GatewayEvidence, Machine};
+use super::snapshot::Snapshot;
+use super::{machine, snapshot};
+use crate::dut::{Host, Os, Role, Vpn};
+use crate::plan::{Deployment, Plan};
+
+pub struct Observer {
+    pub role: Role,
+    pub host: Host,
+    pub os: Os,
+    /// Its port towards the other gateway.
+    pub interface: Option<String>,
+    /// Whether the plan's VPN is IPsec.
+    pub has_sas: bool,
+    ends: Ends,
+}
+
+impl Observer {
+    /// One for each gateway that the plan says how to reach, the DUT first.
+    pub fn all(plan: &Plan, deployment: &Deployment) -> Result<Vec<Self>> {
+        let site = plan.site();
+        let observer = |(role, host)| {
+            Ok(Self {
+                role,
+                host,
+                os: site.gateway(role).backend.os(),
+                interface: deployment.tunnel_interface(role).map(str::to_owned),
+                ends: site.pairs(role)?.iter().map(|pair| (pair.local, pair.remote)).collect(),
+                has_sas: plan.tunnel.vpn == Vpn::Ipsec,
+            })
+        };
+        site.hosts().into_iter().map(observer).collect()
+    }
+
+    /// Read it after traffic has flowed, when an IKE daemon's SAs are sure to hold their ciphers.
+    fn machine(&self) -> Result<Machine> {
+        let interfaces: Vec<&str> = self.interface.as_deref().into_iter().collect();
+        let mut machine =
+            machine::parse(&self.host.run(&machine::script(self.os, &interfaces))?, &interfaces);
+        machine.crypto_drivers.retain(|_| self.has_sas);
+        Ok(machine)
+    }
+
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        (self.host.run(&snapshot::script(self.os, self.interface.as_deref())))
+            .and_then(|text| Snapshot::parse(self.os, &text, self.has_sas))
+            .with_context(|| format!("cannot read the counters of {}", self.host.label))
+    }
+
+    /// What it did under a load that lasted `load`, between two snapshots.
+    pub fn activity(&self, before: &Snapshot, after: &Snapshot, load: Duration) -> Activity {
+        Activity::between(before, after, &self.ends, load)
+    }
+
+    /// `activity` as it is stored, with the machine as it is now.
+    pub fn evidence(&self, activity: &Activity) -> Result<GatewayEvidence> {
+        Ok(GatewayEvidence {
+            role: self.role.to_string(),
+            machine: self.machine()?,
+            cores: activity.cores.clone(),
+            sas: [&activity.outbound[..], &activity.inbound].concat(),
+            ipsec_errors: activity.errors.clone(),
+        })
+    }
+}
+
+/// Does `work` for all machines at once, and returns the results in their order.
+pub fn on_each<M: Send, T: Send>(
+    machines: impl IntoIterator<Item = M>,
+    work: impl Fn(M) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    thread::scope(|scope| {
+        let workers: Vec<_> =
+            machines.into_iter().map(|machine| scope.spawn(|| work(machine))).collect();
+        let join = |worker: thread::ScopedJoinHandle<_>| {
+            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        };
+        workers.into_iter().map(join).collect()
+    })
+}

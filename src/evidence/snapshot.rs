@@ -1,0 +1,254 @@
+//! A gateway's counters at one moment: the scripts that print them, and their parsers.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::dut::Os;
+use crate::dut::shell::quote;
+use crate::tuning::Sections;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Snapshot {
+    /// CPU time as the reading began, which ends a trial's share, and as it ended, which begins one.
+    pub cpus_first: CpuSeconds,
+    pub cpus_last: CpuSeconds,
+    pub sas: BTreeMap<SaId, Carried>,
+    pub errors: BTreeMap<String, u64>,
+    /// A count that outlives SAs and includes every ESP packet received.
+    pub esp_received_at_most: Option<u64>,
+    /// Frames that left the port towards the other gateway.
+    pub port_transmitted: Option<u64>,
+}
+
+/// By CPU: user, system, IRQ, softirq and stolen time since boot.
+pub type CpuSeconds = BTreeMap<u32, [f64; 5]>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SaId {
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    pub spi: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Carried {
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+/// Prints what [`Snapshot::parse`] reads. Lines with keys are dropped on the gateway.
+pub fn script(os: Os, interface: Option<&str>) -> String {
+    let port = quote(interface.unwrap_or_default());
+    let (cpus, rest) = match os {
+        Os::Linux => (
+            "grep '^cpu[0-9]' /proc/stat",
+            format!(
+                r"echo '== sas'
+{{ ip -s xfrm state || echo unreadable; }} |
+    grep -E '^src |^unreadable|proto esp spi|^[[:space:]]*[0-9]+\(bytes\), ' || :
+echo '== errors'; cat /proc/net/xfrm_stat 2>/dev/null || :
+echo '== delivered'; grep -Ehs '^Ip: |^Ip6InDelivers' /proc/net/snmp /proc/net/snmp6 || :
+echo '== port'; cat /sys/class/net/{port}/statistics/tx_packets 2>/dev/null || :"
+            ),
+        ),
+        Os::FreeBsd => (
+            "sysctl -n kern.cp_times",
+            format!(
+                r"echo '== clock'; sysctl -n kern.clockrate
+echo '== sas'
+{{ setkey -D || echo unreadable; }} |
+    grep -E '^[0-9a-f]|^unreadable| spi=|current: [0-9]+\(bytes\)|allocated: ' || :
+echo '== errors'; netstat -s -p esp 2>/dev/null || :
+echo '== port'; netstat -nI {port} 2>/dev/null | awk '/<Link/ {{ print $(NF - 2) }}'"
+            ),
+        ),
+    };
+    format!("echo '== first'; {cpus}\n{rest}\necho '== last'; {cpus}")
+}
+
+impl Snapshot {
+    /// `sas_matter` is false for a VPN that has none, where the tools to list them may be missing.
+    pub fn parse(os: Os, text: &str, sas_matter: bool) -> Result<Self> {
+        let sections = Sections::split(text);
+        ensure!(
+            !sas_matter || !sections.lines("sas").contains(&"unreadable"),
+            "its SAs cannot be listed: log in as root, or set `become` in the plan"
+        );
+        let cpus = |name| match os {
+            Os::Linux => linux_cpus(sections.lines(name)),
+            Os::FreeBsd => freebsd_cpus(&sections, name),
+        };
+        let (errors, esp_received_at_most) = match os {
+            Os::Linux => (linux_errors(&sections), linux_delivered(sections.lines("delivered"))),
+            Os::FreeBsd => freebsd_statistics(sections.lines("errors")),
+        };
+        Ok(Self {
+            cpus_first: cpus("first").context("its CPU times cannot be read")?,
+            cpus_last: cpus("last").context("its CPU times cannot be read")?,
+            sas: sas(sections.lines("sas")),
+            errors,
+            esp_received_at_most,
+            port_transmitted: sections.number("port"),
+        })
+    }
+}
+
+fn numbers(text: &str) -> Option<Vec<f64>> {
+    text.split_whitespace().map(|word| Some(word.parse::<u64>().ok()? as f64)).collect()
+}
+
+/// proc_stat(5). Its unit is a hundredth of a second on every architecture but Alpha.
+fn linux_cpus(lines: &[&str]) -> Option<CpuSeconds> {
+    let cpu = |line: &&str| match numbers(line.strip_prefix("cpu")?)?[..] {
+        [cpu, user, nice, system, _idle, _iowait, irq, softirq, steal, ..] => Some((
+            cpu as u32,
+            [user + nice, system, irq, softirq, steal].map(|ticks| ticks / 100.0),
+        )),
+        _ => None,
+    };
+    lines.iter().map(cpu).collect::<Option<CpuSeconds>>().filter(|cpus| !cpus.is_empty())
+}
+
+/// Five counts for each CPU, in ticks of the statistics clock. FreeBSD has no softirq class.
+fn freebsd_cpus(sections: &Sections, name: &str) -> Option<CpuSeconds> {
+    let (_, rate) = sections.first("clock")?.split_once("stathz = ")?;
+    let rate = leading_number(rate).filter(|&rate| rate > 0)? as f64;
+    let ticks = numbers(sections.first(name)?)?;
+    let seconds = ticks.as_chunks().0.iter().map(|&[user, nice, system, irq, _idle]| {
+        [user + nice, system, irq, 0.0, 0.0].map(|ticks| ticks / rate)
+    });
+    Some((0..).zip(seconds).collect())
+}
+
+fn leading_number(text: &str) -> Option<u64> {
+    text.trim_start().split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
+/// Reads `ip -s xfrm state` and `setkey -D`: both give addresses, then the SPI, then the counts.
+fn sas(lines: &[&str]) -> BTreeMap<SaId, Carried> {
+    let mut sas = BTreeMap::<SaId, Carried>::new();
+    let (mut ends, mut current) = (None, None);
+    for line in lines {
+        if let Some(addresses) = addresses(line) {
+            (ends, current) = (Some(addresses), None);
+        } else if let Some((source, destination)) = ends
+            && let Some(spi) = spi(line)
+        {
+            current = Some(SaId { source, destination, spi });
+        } else if let Some(id) = current {
+            let carried = sas.entry(id).or_default();
+            if let Some(packets) = line.strip_prefix("allocated:") {
+                carried.packets = leading_number(packets).unwrap_or(0);
+            } else if let Some((bytes, rest)) = line.split_once("(bytes)") {
+                carried.bytes = leading_number(bytes.trim_start_matches("current:")).unwrap_or(0);
+                carried.packets = rest.strip_prefix(',').and_then(leading_number).unwrap_or(0);
+            }
+        }
+    }
+    sas
+}
+
+/// `src A dst B`, or `A[4500] B[4500]`.
+fn addresses(line: &str) -> Option<(IpAddr, IpAddr)> {
+    let mut words = line.split_whitespace().filter(|word| !["src", "dst"].contains(word));
+    let mut address = || words.next()?.split(['[', '%']).next()?.parse().ok();
+    Some((address()?, address()?))
+}
+
+/// `proto esp spi 0x00001001(4097) …`, or `esp mode=tunnel spi=4097(0x00001001) …`.
+fn spi(line: &str) -> Option<u32> {
+    let (_, hex) = line.trim_start_matches("proto ").strip_prefix("esp")?.split_once("0x")?;
+    u32::from_str_radix(hex.get(..8)?, 16).ok()
+}
+
+fn linux_errors(sections: &Sections) -> BTreeMap<String, u64> {
+    let counter = |line: &&str| {
+        let (name, count) = line.split_once(char::is_whitespace)?;
+        Some((name.to_owned(), leading_number(count)?))
+    };
+    sections.lines("errors").iter().filter_map(counter).collect()
+}
+
+/// Packets addressed to the gateway itself, as ESP is and forwarded clear text is not.
+fn linux_delivered(lines: &[&str]) -> Option<u64> {
+    let [names, values, rest @ ..] = lines else { return None };
+    let mut columns = names.split_whitespace().zip(values.split_whitespace());
+    let ipv4: u64 = columns.find(|(name, _)| *name == "InDelivers")?.1.parse().ok()?;
+    let ipv6 = rest.first().and_then(|line| leading_number(line.strip_prefix("Ip6InDelivers")?));
+    Some(ipv4.saturating_add(ipv6.unwrap_or(0)))
+}
+
+/// Lines like `3 packets dropped; no TDB`, among which those of traffic are not errors.
+fn freebsd_statistics(lines: &[&str]) -> (BTreeMap<String, u64>, Option<u64>) {
+    let counter = |line: &&str| {
+        let (count, name) = line.split_once(' ')?;
+        // netstat writes `1 packet` and `2 packets`.
+        let name = name.replace("packets", "packet").replace("bytes", "byte");
+        Some((format!("esp: {}", name.replace("KCRs", "KCR")), count.parse().ok()?))
+    };
+    let mut counters: BTreeMap<String, u64> = lines.iter().filter_map(counter).collect();
+    let received = counters.remove("esp: packet in");
+    for traffic in ["packet out", "byte in", "byte out"] {
+        counters.remove(&format!("esp: {traffic}"));
+    }
+    (counters, received)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn only_sa(snapshot: &Snapshot) -> (String, u32, Carried) {
+        assert_eq!(snapshot.sas.len(), 1);
+        let (id, carried) = snapshot.sas.first_key_value().unwrap();
+        (format!("{} {}", id.source, id.destination), id.spi, *carried)
+    }
+
+    #[test]
+    fn linux_counters_are_read() {
+        let text = "Welcome\n== first\ncpu0 100 50 200 9 9 30 400 7 0 0\n== sas\n\
+            src 2001:2:0:1::202 dst 2001:2:0:1::203\n\
+            \tproto esp spi 0x00001003(4099) reqid 100(0x00000064) mode tunnel\n\
+            \t  5280000000000(bytes), 10000000000(packets)\n\
+            == errors\nXfrmInStateSeqError     \t12\n\
+            == delivered\nIp: Forwarding InDelivers\nIp: 1 40\nIp6InDelivers    \t2\n\
+            == port\n77\n== last\ncpu0 101 50 200 9 9 30 400 7 0 0\n";
+        let snapshot = Snapshot::parse(Os::Linux, text, true).unwrap();
+        let carried = Carried { packets: 10_000_000_000, bytes: 5_280_000_000_000 };
+        assert_eq!(only_sa(&snapshot), ("2001:2:0:1::202 2001:2:0:1::203".into(), 0x1003, carried));
+        assert_eq!(snapshot.cpus_first[&0], [1.5, 2.0, 0.3, 4.0, 0.07]);
+        assert_eq!(snapshot.errors["XfrmInStateSeqError"], 12);
+        assert_eq!(
+            (snapshot.esp_received_at_most, snapshot.port_transmitted),
+            (Some(42), Some(77))
+        );
+    }
+
+    /// Written from the format strings of libipsec's `pfkey_sadump`.
+    #[test]
+    fn freebsd_counters_are_read() {
+        let text = "== first\n127 0 254 127 9 0 0 0 0 9\n\
+            == clock\n{ hz = 1000, tick = 1000, profhz = 8128, stathz = 127 }\n== sas\n\
+            198.18.1.202[4500] 198.18.1.203[4500]\n\
+            \tesp-udp mode=tunnel spi=4097(0x00001001) reqid=0(0x00000000)\n\
+            \tcurrent: 5840(bytes)\thard: 0(bytes)\tsoft: 0(bytes)\n\tallocated: 10\thard: 0\tsoft: 0\n\
+            == errors\nesp:\n\t1 packet dropped; no TDB\n\t9 packets in\n\t10 packets out\n\
+            == last\n127 0 254 127 9 0 0 0 0 9\n";
+        let snapshot = Snapshot::parse(Os::FreeBsd, text, true).unwrap();
+        let carried = Carried { packets: 10, bytes: 5840 };
+        assert_eq!(only_sa(&snapshot), ("198.18.1.202 198.18.1.203".into(), 0x1001, carried));
+        assert_eq!(snapshot.cpus_last[&0], [1.0, 2.0, 1.0, 0.0, 0.0]);
+        assert_eq!(snapshot.errors, [("esp: packet dropped; no TDB".into(), 1)].into());
+        assert_eq!(snapshot.esp_received_at_most, Some(9));
+    }
+
+    #[test]
+    fn sas_that_cannot_be_listed_are_not_taken_for_none() {
+        let cpu = "cpu0 0 0 0 0 0 0 0 0";
+        let text = format!("== first\n{cpu}\n== sas\nunreadable\n== last\n{cpu}");
+        assert!(Snapshot::parse(Os::Linux, &text, true).is_err());
+        assert!(Snapshot::parse(Os::Linux, &text, false).is_ok());
+    }
+}
