@@ -22,6 +22,7 @@ use nix::unistd::{Pid, geteuid};
 use serde::{Deserialize, Serialize};
 
 use super::{Node, PRIVATE_FOLDER, Shape, tool};
+use crate::dut::shell::quote;
 use crate::input;
 
 /// How long a keeper may take to answer or to end.
@@ -189,8 +190,8 @@ impl RunningLab {
 
 /// `ssh` hands its words to a shell, which must read them back unchanged.
 fn quoted(words: &[OsString]) -> Result<String> {
-    let words: Option<Vec<&str>> = words.iter().map(|word| word.to_str()).collect();
-    Ok(shlex::try_join(words.context("a command for a guest must be UTF-8")?)?)
+    let words: Option<Vec<String>> = words.iter().map(|word| word.to_str().map(quote)).collect();
+    Ok(words.context("a command for a guest must be UTF-8")?.join(" "))
 }
 
 #[cfg(test)]

@@ -8,6 +8,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
+use crate::dut::shell::hide_keys;
+
 /// A program, and the Debian package that has it.
 #[derive(Clone, Copy)]
 pub struct Tool {
@@ -83,7 +85,7 @@ pub fn output(command: &mut Command) -> Result<String> {
     if !output.status.success() {
         match String::from_utf8_lossy(&output.stderr).trim() {
             "" => bail!("{name} ended with {}", output.status),
-            complaint => bail!("{}", complaint.replace('\n', "; ")),
+            complaint => bail!("{}", hide_keys(complaint).replace('\n', "; ")),
         }
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{Image, initramfs};
+use crate::dut::shell::hide_keys;
 use crate::interrupt;
 use crate::lab::network::Port;
 use crate::lab::tool::{IP, QEMU};
@@ -162,6 +163,6 @@ fn last_words(console: &str) -> String {
     let lines: Vec<&str> = before.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     match lines[lines.len().saturating_sub(4)..].join("; ") {
         words if words.is_empty() => "its console is silent".to_owned(),
-        words => words,
+        words => hide_keys(&words),
     }
 }

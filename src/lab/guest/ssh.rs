@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Context, Result};
 
+use crate::dut::shell::quote;
 use crate::lab::network::management_address;
 use crate::lab::tool::{self, SSH, SSH_KEYGEN};
 use crate::lab::{Node, PRIVATE_FOLDER};
@@ -34,7 +35,7 @@ pub fn prepare() -> Result<()> {
 
     // Only -F outranks the user's own settings, in which "dut" may well be a real machine.
     let ssh = SSH.path().context("ssh is not installed")?;
-    let ssh = shlex::try_quote(ssh.to_str().context("the path of ssh is not UTF-8")?)?;
+    let ssh = quote(ssh.display());
     let wrapper = private("bin/ssh");
     fs::write(&wrapper, format!("#!/bin/sh\nexec {ssh} -F {} \"$@\"\n", private("ssh_config")))?;
     Ok(fs::set_permissions(wrapper, Permissions::from_mode(0o755))?)
