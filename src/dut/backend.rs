@@ -121,6 +121,12 @@ impl End<'_> {
         })
     }
 
+    /// How many of its SAs are not among `installed`.
+    pub fn missing_sas(&self, installed: &[InstalledSa]) -> usize {
+        let present: HashSet<_> = installed.iter().map(|sa| (sa.source, sa.destination)).collect();
+        self.sas().filter(|sa| !present.contains(&(sa.source, sa.destination))).count()
+    }
+
     /// The SAs in the gateway's kernel that are between the plan's addresses.
     pub fn installed_sas(&self, host: &Host) -> Result<Vec<InstalledSa>> {
         if !self.has_sas() {

@@ -45,6 +45,10 @@ pub fn apply(host: &Host, changes: &[Change]) -> Result<()> {
 /// Undoes every recorded change, the last first, and returns their descriptions. A step that
 /// fails stays recorded, and the others go on.
 pub fn restore(host: &Host) -> Result<Vec<String>> {
+    // Asking first finds a hung machine out in a minute, where the work itself may take ten.
+    if host.run(&format!("if [ -d {} ]; then echo found; fi", folder(host)))?.is_empty() {
+        return Ok(Vec::new());
+    }
     let script = format!(
         r#"[ -d {folder} ] || exit 0
 {lock}

@@ -13,7 +13,7 @@ use crate::wire::flows::{AddressRange, Flows};
 
 /// BSDRP's SPI towards the DUT over IPv4. The next three are the other direction and IPv6.
 const FIRST_SPI: u32 = 0x1000;
-const FIRST_REQID: u32 = 100;
+pub const FIRST_REQID: u32 = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Site {

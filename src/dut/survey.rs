@@ -110,6 +110,12 @@ impl Survey {
         Ok(gateway)
     }
 
+    /// Takes the SAs, policies and IPsec interfaces to be gone, as they are after a restore.
+    pub fn forget_ipsec(&mut self) {
+        self.ipsec = Installed::default();
+        self.ports.retain(|name, _| !name.starts_with("ipsec"));
+    }
+
     fn port_of(&self, address: IpAddr) -> Option<&str> {
         let has = |port: &Port| port.addresses.iter().any(|own| own.addr() == address);
         self.ports.iter().find(|(_, port)| has(port)).map(|(name, _)| name.as_str())

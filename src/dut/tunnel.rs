@@ -6,7 +6,7 @@ use super::keys::Secret;
 use super::names::named_choices;
 use crate::input;
 use crate::units::Family;
-use crate::wire::esp::Cipher;
+use crate::wire::esp::{Cipher, Mode};
 
 named_choices!(
     #[derive(Default)]
@@ -17,16 +17,6 @@ named_choices!(
         Clear = "clear",
         /// Whatever the plan's hooks set up, such as WireGuard.
         Hooks = "hooks",
-    }
-);
-
-named_choices!(
-    #[derive(Default)]
-    Mode, "mode", {
-        #[default]
-        Tunnel = "tunnel",
-        /// Between the two machines' own addresses.
-        Transport = "transport",
     }
 );
 
@@ -46,6 +36,7 @@ named_choices!(
 pub struct Tunnel {
     pub vpn: Vpn,
     pub cipher: Cipher,
+    #[serde(deserialize_with = "mode")]
     pub mode: Mode,
     pub routing: Routing,
     /// The IP version of the traffic.
@@ -105,6 +96,11 @@ impl Tunnel {
         if self.dual_stack { vec![Family::Ipv4, Family::Ipv6] } else { vec![self.family] }
     }
 
+    /// The mode, by the name that every backend gives it.
+    pub fn mode_name(&self) -> &'static str {
+        if self.mode == Mode::Tunnel { "tunnel" } else { "transport" }
+    }
+
     /// The IP version of the ESP packets that carry traffic of `family`.
     pub fn outer(&self, family: Family) -> Family {
         self.outer_family.unwrap_or(family)
@@ -119,4 +115,9 @@ fn family<'de, D: Deserializer<'de>>(from: D) -> Result<Family, D::Error> {
 
 fn some_family<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Family>, D::Error> {
     family(from).map(Some)
+}
+
+fn mode<'de, D: Deserializer<'de>>(from: D) -> Result<Mode, D::Error> {
+    let choices = [("tunnel", Mode::Tunnel), ("transport", Mode::Transport)];
+    input::choose("mode", &String::deserialize(from)?, &choices).map_err(de::Error::custom)
 }

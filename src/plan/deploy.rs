@@ -1,11 +1,17 @@
 //! Puts a plan into force on its gateways, and takes it back.
 
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use super::Plan;
-use crate::dut::{Role, journal};
+use crate::dut::{BULK_LIMIT, Change, End, Host, Keys, Role, Site, Survey, journal};
+use crate::{console, interrupt, tuning};
+
+pub const UNREACHABLE: &str = "the plan does not say how to reach a gateway: set ssh, namespace or local under [dut]";
+/// How long IKE may go without bringing up one more SA.
+const IKE_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ApplyOptions {
@@ -13,41 +19,224 @@ pub struct ApplyOptions {
     pub flush: bool,
 }
 
+/// What was, or would be, done on each machine, by its label.
+pub type Steps<T> = Vec<(String, Vec<T>)>;
+
 /// A plan that is in force. Dropping it restores the gateways.
 pub struct Deployment {
     plan: Plan,
+    /// With the ports named.
+    site: Site,
+    done: Steps<String>,
+    restore_on_drop: bool,
 }
 
 impl Deployment {
     /// Replaces whatever an earlier plan set up. After a failure, the gateways are restored.
-    pub fn apply(_: &Plan, _: ApplyOptions) -> Result<Self> {
-        bail!("this build cannot apply plans")
+    pub fn apply(plan: &Plan, options: ApplyOptions) -> Result<Self> {
+        plan.check()?;
+        ensure_reachable(plan)?;
+        plan.check_keys_are_shared()?;
+        restore(plan)?;
+        let (site, surveys) = survey(plan)?;
+        let keys = Keys::draw(&site.tunnel)?;
+        // Nothing is touched until neither gateway gives a reason to refuse.
+        let changes = on_each(&site, |end, _| end.changes(end.role.pick(surveys.each_ref()), &keys, options.flush))?;
+        match set_up(plan, &site, &keys, changes) {
+            Ok(done) => Ok(Self { plan: plan.clone(), site, done, restore_on_drop: true }),
+            Err(fault) => Err(match restore(plan) {
+                Ok(_) => anyhow!("{fault:#}; all changes were rolled back"),
+                Err(second) => anyhow!("{fault:#}; rolling back failed too, so run `equilibrium dut restore` on this plan: {second:#}"),
+            }),
+        }
+    }
+
+    /// The descriptions of the changes that were made.
+    pub fn done(&self) -> &Steps<String> {
+        &self.done
     }
 
     /// The port of `role` towards the other gateway.
-    pub fn tunnel_interface(&self, _: Role) -> Option<&str> {
-        None
-    }
-
-    /// Call before sending up to `packets` more. Returns whether the SAs had to be renewed.
-    pub fn make_room(&mut self, _packets: u64) -> Result<bool> {
-        let _ = Duration::ZERO;
-        Ok(false)
+    pub fn tunnel_interface(&self, role: Role) -> Option<&str> {
+        self.site.gateway(role).tunnel_interface.as_deref()
     }
 
     /// Leaves the plan in force.
-    pub fn keep(self) {}
+    pub fn keep(mut self) {
+        self.restore_on_drop = false;
+    }
 
-    pub fn restore(self) -> Result<()> {
+    pub fn restore(mut self) -> Result<()> {
+        self.restore_on_drop = false;
         restore(&self.plan).map(drop)
     }
 }
 
-/// Undoes all that is recorded on the plan's gateways, and returns what that was.
-pub fn restore(plan: &Plan) -> Result<Vec<(Role, Vec<String>)>> {
-    plan.site()
-        .hosts()
-        .into_iter()
-        .map(|(role, host)| Ok((role, journal::restore(&host)?)))
-        .collect()
+impl Drop for Deployment {
+    fn drop(&mut self) {
+        if self.restore_on_drop
+            && let Err(fault) = restore(&self.plan)
+        {
+            console::note(format_args!("Warning: {fault:#}"));
+        }
+    }
+}
+
+/// Undoes all that is recorded for the plan's machines. One that fails does not stop the others.
+pub fn restore(plan: &Plan) -> Result<Steps<String>> {
+    let undo = |host: &Host| Ok((host.label.clone(), journal::restore(host)?));
+    let tester = plan.tester_host().and_then(|host| host.as_ref().map(undo).transpose());
+    let gateways = on_each(&plan.site(), |_, host| undo(host));
+    Ok(gateways?.into_iter().chain(tester?).collect())
+}
+
+/// The changes that [`Deployment::apply`] would make on the gateways as they now are.
+pub fn preview(plan: &Plan, options: ApplyOptions) -> Result<Steps<Change>> {
+    ensure_reachable(plan)?;
+    plan.check_keys_are_shared()?;
+    let (site, surveys) = survey(plan)?;
+    let keys = Keys::draw(&site.tunnel)?;
+    let mut steps = on_each(&site, |end, host| {
+        let mut survey = end.role.pick(surveys.each_ref()).clone();
+        let mut changes = Vec::new();
+        if let earlier @ 1.. = journal::recorded(host)?.len() {
+            changes.push(Change::new(format!("undo the {earlier} changes in force, and make again those still needed"), "", ""));
+            survey.forget_ipsec();
+        }
+        changes.extend(end.changes(&survey, &keys, options.flush)?);
+        for round in PINNING_ROUNDS {
+            changes.extend(pinning(plan, end, host, round)?);
+        }
+        changes.extend(end.initiate().filter(|_| end.role == Role::Dut).map(|commands| Change::new("negotiate the SAs", commands, "")));
+        changes.extend(plan.hooks.of(end.role).change(&site, end.role, &keys));
+        Ok((host.label.clone(), changes))
+    })?;
+    let hook = plan.hooks.tester.change(&site, Role::Dut, &keys);
+    steps.extend(plan.tester_host()?.map(|host| (host.label, hook.into_iter().collect())));
+    Ok(steps)
+}
+
+/// Replaces the SAs of a plan in force with fresh ones on both ends, whose counters start at 0.
+pub fn renew(plan: &Plan) -> Result<()> {
+    ensure!(
+        plan.site().hosts().len() == 2 || plan.dut.backend.uses_ike(),
+        "manual SAs must be renewed on both gateways: say how to reach each in the plan, or set tunnel.esn"
+    );
+    let (site, _) = survey(plan)?;
+    on_each(&site, |end, host| {
+        let applied = !journal::recorded(host)?.is_empty() && end.missing_sas(&end.installed_sas(host)?) == 0;
+        ensure!(applied, "this plan is not in force on {}: run `equilibrium dut apply`", host.label);
+        Ok(())
+    })?;
+    let keys = Keys::draw(&site.tunnel)?;
+    on_each(&site, |end, host| end.retire(&keys).map(|commands| host.run_within(&commands, BULK_LIMIT)).transpose())?;
+    negotiate(&site)?;
+    await_sas(&site)
+}
+
+fn ensure_reachable(plan: &Plan) -> Result<()> {
+    ensure!(!plan.site().hosts().is_empty() || plan.hooks.tester.is_set(), UNREACHABLE);
+    Ok(())
+}
+
+/// Looks at the gateways, and returns the site with their ports named.
+fn survey(plan: &Plan) -> Result<(Site, [Survey; 2])> {
+    let (mut site, mut surveys) = (plan.site(), <[Survey; 2]>::default());
+    let found = on_each(&site, |end, host| {
+        let survey = end.survey(host)?;
+        Ok((end.role, survey.name_ports(end.site, end.role)?, survey))
+    })?;
+    for (role, gateway, survey) in found {
+        *role.pick([&mut site.dut, &mut site.reference]) = gateway;
+        *role.pick(surveys.each_mut()) = survey;
+    }
+    Ok((site, surveys))
+}
+
+fn set_up(plan: &Plan, site: &Site, keys: &Keys, changes: Vec<Vec<Change>>) -> Result<Steps<String>> {
+    let apply = |host: &Host, changes: &[Change]| -> Result<Vec<String>> {
+        interrupt::check()?;
+        journal::apply(host, changes)?;
+        Ok(changes.iter().map(|change| change.description.clone()).collect())
+    };
+    let changes: Vec<_> = site.hosts().into_iter().map(|(role, _)| role).zip(changes).collect();
+    let mut done = on_each(site, |end, host| {
+        let mut done = Vec::new();
+        for (_, changes) in changes.iter().filter(|(role, _)| *role == end.role) {
+            done.extend(apply(host, changes)?);
+        }
+        for round in PINNING_ROUNDS {
+            done.extend(apply(host, &pinning(plan, end, host, round)?)?);
+        }
+        done.extend(apply(host, plan.hooks.of(end.role).change(site, end.role, keys).as_slice())?);
+        Ok((host.label.clone(), done))
+    })?;
+    if let Some(host) = plan.tester_host()? {
+        let hook = apply(&host, plan.hooks.tester.change(site, Role::Dut, keys).as_slice())?;
+        done.push((host.label, hook));
+    }
+    negotiate(site)?;
+    await_sas(site)?;
+    interrupt::check().map(|()| done)
+}
+
+type PinningRound = fn(&Host, crate::dut::Os, &[&str], &tuning::PinningPlan) -> Result<Vec<Change>>;
+/// The IRQs to pin are known only once the number of queues is set.
+const PINNING_ROUNDS: [PinningRound; 2] = [tuning::queue_changes, tuning::affinity_changes];
+
+fn pinning(plan: &Plan, end: &End, host: &Host, round: PinningRound) -> Result<Vec<Change>> {
+    let changes = |pinning| round(host, end.gateway.backend.os(), &end.interfaces(), pinning);
+    plan.pinning.as_ref().map_or(Ok(Vec::new()), changes)
+}
+
+/// Has one end start IKE, if the SAs come from it.
+fn negotiate(site: &Site) -> Result<()> {
+    if let Some((role, host)) = site.hosts().first()
+        && let Some(commands) = End::new(site, *role)?.initiate()
+    {
+        host.run_within(&commands, BULK_LIMIT)?;
+    }
+    Ok(())
+}
+
+/// Waits until each kernel holds every SA. setkey, for one, exits with 0 whatever it was told.
+fn await_sas(site: &Site) -> Result<()> {
+    let wait = |end: &End, host: &Host| {
+        let backend = end.gateway.backend;
+        let (mut fewest, mut last_progress) = (usize::MAX, Instant::now());
+        loop {
+            let missing = end.missing_sas(&end.installed_sas(host)?);
+            if missing == 0 {
+                return Ok(());
+            } else if missing < fewest {
+                (fewest, last_progress) = (missing, Instant::now());
+            }
+            if !backend.uses_ike() || last_progress.elapsed() > IKE_PATIENCE {
+                bail!(
+                    "{missing} of {} SAs did not come up on {}: check that {backend} and the kernel \
+                     have {}, that the gateways reach each other, and their logs",
+                    end.sas().count(),
+                    host.label,
+                    end.tunnel.cipher
+                );
+            }
+            interrupt::sleep(Duration::from_millis(500));
+            interrupt::check()?;
+        }
+    };
+    on_each(site, wait).map(drop)
+}
+
+/// Does `work` on all reachable gateways at once, and to its end on each.
+fn on_each<T: Send>(site: &Site, work: impl Fn(&End, &Host) -> Result<T> + Sync) -> Result<Vec<T>> {
+    let work = &work;
+    let results: Vec<Result<T>> = thread::scope(|scope| {
+        let start = |(role, host)| scope.spawn(move || work(&End::new(site, role)?, &host));
+        let threads: Vec<_> = site.hosts().into_iter().map(start).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+    });
+    match &results[..] {
+        [Err(first), Err(second)] if first.to_string() != second.to_string() => bail!("{first:#}; and {second:#}"),
+        _ => results.into_iter().collect(),
+    }
 }

@@ -1,6 +1,8 @@
 //! A plan: one TOML file that describes the gateways, their tunnel and what to measure.
 
+mod check;
 mod deploy;
+mod hooks;
 mod source;
 
 use std::path::Path;
@@ -9,7 +11,7 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use deploy::{ApplyOptions, Deployment, restore};
+pub use deploy::{ApplyOptions, Deployment, Steps, UNREACHABLE, preview, renew, restore};
 use source::Source;
 
 use crate::dut::names::{Name, as_text};
@@ -86,6 +88,7 @@ impl Plan {
     pub fn parse(text: &str) -> Result<Self> {
         let source = Source::new(text);
         let plan = Self { source: source.clone(), ..source.whole()? };
+        plan.check()?;
         Ok(plan)
     }
 
@@ -106,10 +109,5 @@ impl Plan {
             reference: self.reference.clone(),
             tunnel: self.tunnel.clone(),
         }
-    }
-
-    /// Refuses what cannot work. Call it again after changing a plan that was read.
-    pub fn check(&self) -> Result<()> {
-        Ok(())
     }
 }

@@ -13,8 +13,8 @@ use super::Pair;
 use super::end::{End, NextHop};
 use crate::units::Family;
 
-/// The highest reqid that `if_ipsec` takes (`IPSEC_MANUAL_REQID_MAX`).
-pub const MAX_REQID: u32 = 0x3fff;
+/// `if_ipsec` takes reqids up to `IPSEC_MANUAL_REQID_MAX`.
+pub const MAX_INTERFACES: u32 = 0x3fff - super::site::FIRST_REQID;
 
 /// The word for an address's IP version, in `ifconfig` and, after a dash, in `route`.
 fn inet(address: IpAddr) -> &'static str {

@@ -1,0 +1,97 @@
+//! `equilibrium dut`.
+
+mod check;
+mod render;
+mod status;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::{Args, Subcommand};
+
+use super::Exit;
+use crate::console::{note, say};
+use crate::dut::{Mode, shell};
+use crate::plan::{self, ApplyOptions, Deployment, Plan, Steps};
+
+const EXAMPLES: &str = "Examples:
+  equilibrium dut apply plan.toml --dry-run   Show the commands
+  equilibrium dut apply plan.toml             Set both gateways up
+  equilibrium dut restore plan.toml           Put them back
+  equilibrium dut check /etc/ipsec.conf       Find mistakes in a setkey file";
+
+/// Set up, inspect and restore the gateways' SAs and pinning
+#[derive(Args, Debug)]
+#[command(before_help = EXAMPLES)]
+pub struct DutArgs {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand, Debug)]
+enum Action {
+    Render(render::RenderArgs),
+    /// Set the gateways up as a plan says, in place of any earlier plan
+    Apply {
+        plan: PathBuf,
+        /// Look at the gateways and print the commands, without keys; change nothing
+        #[arg(short = 'n', long)]
+        dry_run: bool,
+        /// First delete all their SAs and policies, which `restore` cannot bring back
+        #[arg(long)]
+        flush: bool,
+    },
+    Status(status::StatusArgs),
+    /// Replace the SAs on both ends, so that their sequence numbers start again
+    Renew { plan: PathBuf },
+    /// Undo all that `apply` did, even if it was cut short
+    Restore { plan: PathBuf },
+    Check(check::CheckArgs),
+}
+
+pub fn run(args: DutArgs) -> Result<Exit> {
+    match args.action {
+        Action::Render(args) => render::run(&args)?,
+        Action::Apply { plan, dry_run: true, flush } => preview(&Plan::read(&plan)?, ApplyOptions { flush })?,
+        Action::Apply { plan, dry_run: false, flush } => apply(&Plan::read(&plan)?, ApplyOptions { flush })?,
+        Action::Status(args) => status::run(&args)?,
+        Action::Renew { plan } => {
+            plan::renew(&Plan::read(&plan)?)?;
+            say("Renewed the SAs.");
+        }
+        Action::Restore { plan } => {
+            let undone = plan::restore(&Plan::read(&plan)?)?;
+            ensure!(!undone.is_empty(), plan::UNREACHABLE);
+            list("Undone", &undone);
+        }
+        Action::Check(args) => check::run(&args)?,
+    }
+    Ok(Exit::Success)
+}
+
+fn apply(plan: &Plan, options: ApplyOptions) -> Result<()> {
+    let deployment = Deployment::apply(plan, options)?;
+    list("Done", deployment.done());
+    deployment.keep();
+    if plan.tunnel.mode == Mode::Tunnel {
+        let flows = plan.site().flows()?;
+        say(format_args!("Send from {} to {}.", flows.sources, flows.destinations));
+    }
+    Ok(())
+}
+
+fn preview(plan: &Plan, options: ApplyOptions) -> Result<()> {
+    for (machine, changes) in plan::preview(plan, options)? {
+        say(format_args!("### On {machine}"));
+        changes.iter().for_each(|change| say(shell::hide_keys(&change.to_string())));
+    }
+    note("Nothing was changed.");
+    Ok(())
+}
+
+fn list(heading: &str, steps: &Steps<String>) {
+    for (machine, steps) in steps {
+        say(format_args!("{heading} on {machine}:{}", if steps.is_empty() { " nothing" } else { "" }));
+        steps.iter().for_each(|step| say(format_args!("  {step}")));
+    }
+}

@@ -1,0 +1,62 @@
+//! `equilibrium dut render`.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use tempfile::NamedTempFile;
+
+use crate::console::{note, say};
+use crate::dut::names::Name;
+use crate::dut::{End, Keys, Role, UNNAMED_CLEAR, UNNAMED_TUNNEL};
+use crate::plan::Plan;
+
+/// Write both gateways' configuration files, keys included, and touch no machine
+#[derive(Args, Debug)]
+pub struct RenderArgs {
+    plan: PathBuf,
+    /// Write DIR/configs/NAME/{dut,refendpoint}/, as BSDRP lays them out, in place of printing
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// The NAME of that folder [default: the cipher]
+    #[arg(long, requires = "out")]
+    name: Option<Name>,
+}
+
+pub fn run(args: &RenderArgs) -> Result<()> {
+    let site = Plan::read(&args.plan)?.site();
+    let keys = Keys::draw(&site.tunnel)?;
+    let name = args.name.as_deref().unwrap_or(site.tunnel.cipher.name());
+    for role in Role::BOTH {
+        let end = End::new(&site, role)?;
+        for (file, text) in end.files(&keys)? {
+            let path = Path::new(role.pick(["dut", "refendpoint"])).join(file);
+            match &args.out {
+                None => say(format_args!("### {}\n{text}", path.display())),
+                Some(out) => {
+                    let path = out.join("configs").join(name).join(path);
+                    write_privately(&path, &text).with_context(|| format!("cannot write {}", path.display()))?;
+                    say(path.display());
+                }
+            }
+        }
+        for (stand_in, side) in [(UNNAMED_CLEAR, "clear"), (UNNAMED_TUNNEL, "tunnel")] {
+            if end.interfaces().contains(&stand_in) {
+                note(format_args!("Note: {stand_in} stands for a port; set {role}.{side}_interface to name it."));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Replaces `path` at once with a file that only its owner can read.
+fn write_privately(path: &Path, text: &str) -> Result<()> {
+    let folder = path.with_file_name("");
+    fs::create_dir_all(&folder)?;
+    let mut file = NamedTempFile::new_in(&folder)?;
+    file.write_all(text.as_bytes())?;
+    file.persist(path)?;
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! `equilibrium dut status`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use serde::Serialize;
+
+use crate::console::{say, say_json};
+use crate::dut::{End, InstalledSa, Role, journal};
+use crate::plan::{self, Plan};
+
+/// More SAs than this are listed by `--json` only.
+const MOST_LISTED: usize = 64;
+
+/// Show the changes in force on the gateways, and the plan's SAs with their packet counts
+#[derive(Args, Debug)]
+pub struct StatusArgs {
+    plan: PathBuf,
+    /// Print one JSON document in place of the text
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Status {
+    role: Role,
+    changes: Vec<String>,
+    sas: Vec<InstalledSa>,
+    missing_sas: usize,
+}
+
+pub fn run(args: &StatusArgs) -> Result<()> {
+    let site = Plan::read(&args.plan)?.site();
+    let mut gateways = Vec::new();
+    for (role, host) in site.hosts() {
+        let end = End::new(&site, role)?;
+        let sas = end.installed_sas(&host)?;
+        gateways.push(Status { role, changes: journal::recorded(&host)?, missing_sas: end.missing_sas(&sas), sas });
+    }
+    ensure!(!gateways.is_empty(), plan::UNREACHABLE);
+    if args.json {
+        return say_json(&serde_json::json!({ "format": 1, "gateways": gateways }));
+    }
+    for Status { role, changes, sas, missing_sas } in gateways {
+        say(format_args!("On {}: {} changes in force, {} of the plan's SAs up, {missing_sas} missing", role.label(), changes.len(), sas.len()));
+        changes.iter().for_each(|change| say(format_args!("  {change}")));
+        for InstalledSa { source, destination, spi, packets } in sas.iter().take(MOST_LISTED) {
+            say(format_args!("  SA {spi:#010x} {source} -> {destination}: {packets} packets"));
+        }
+        if sas.len() > MOST_LISTED {
+            say(format_args!("  and {} more SAs, which --json lists", sas.len() - MOST_LISTED));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! Mistakes between statements, each of which setkey would accept.
+
+use std::collections::{HashMap, HashSet};
+
+use super::parse::selector;
+use super::{Config, Mistake, Policy, Request, Sa};
+
+pub fn review(config: &Config) -> Vec<Mistake> {
+    let mut mistakes = Vec::new();
+    let mut report = |line, message| mistakes.push(Mistake { line, message });
+
+    let mut seen = HashMap::new();
+    let mut offered = HashSet::new();
+    for sa in &config.sas {
+        // FreeBSD finds an inbound SA by its SPI alone.
+        if let Some(first) = seen.insert(sa.spi, sa.line).filter(|_| sa.protocol != "tcp") {
+            report(sa.line, format!("line {first} already uses the SPI {:#x}", sa.spi));
+        }
+        if sa.source.contains(':') != sa.destination.contains(':') && is_address(&sa.source) && is_address(&sa.destination) {
+            report(sa.line, "the two addresses are of different IP versions".to_owned());
+        }
+        offered.extend(needs_met_by(sa));
+    }
+
+    let mut seen = HashMap::new();
+    let mut needed = HashSet::new();
+    for policy in &config.policies {
+        if let Some(first) = seen.insert(selector(policy), policy.line) {
+            report(policy.line, format!("line {first} already has a policy for this traffic"));
+        }
+        for request in &policy.requests {
+            let need = need(policy, request);
+            // A file with no SAs at all leaves them to an IKE daemon.
+            if !config.sas.is_empty() && !offered.contains(&need) {
+                let ends = need.ends.as_ref().map_or_else(String::new, |(from, to)| format!(" from {from} to {to}"));
+                let reqid = need.reqid.map_or_else(String::new, |reqid| format!(" with -u {reqid}"));
+                report(policy.line, format!("this policy has no {} SA in {} mode{ends}{reqid}", need.protocol, need.mode));
+            }
+            needed.insert(need);
+        }
+    }
+
+    for sa in &config.sas {
+        let for_an_interface = sa.mode == "tunnel" && sa.reqid.is_some();
+        if !for_an_interface && sa.protocol != "tcp" && !needs_met_by(sa).any(|need| needed.contains(&need)) {
+            report(
+                sa.line,
+                format!(
+                    "no policy uses the SA from {} to {}, so its traffic would go in clear: add a spdadd, or \
+                     `-m tunnel -u REQID` for an if_ipsec interface",
+                    sa.source, sa.destination
+                ),
+            );
+        }
+    }
+    mistakes
+}
+
+/// The SA that a policy asks for. `None` stands for any.
+#[derive(PartialEq, Eq, Hash)]
+struct Need<'a> {
+    protocol: &'a str,
+    mode: &'a str,
+    ends: Option<(String, String)>,
+    reqid: Option<u32>,
+}
+
+fn need<'a>(policy: &Policy, request: &'a Request) -> Need<'a> {
+    let host = |range: ipnet::IpNet| (range.prefix_len() == range.max_prefix_len()).then(|| range.addr().to_string());
+    Need {
+        protocol: request.protocol,
+        mode: request.mode,
+        ends: request.endpoints.clone().or_else(|| host(policy.source).zip(host(policy.destination))),
+        reqid: request.level.strip_prefix("unique:").and_then(|reqid| reqid.parse().ok()),
+    }
+}
+
+fn needs_met_by(sa: &Sa) -> impl Iterator<Item = Need<'_>> {
+    let modes = ["tunnel", "transport", "any"].into_iter().filter(|&mode| [mode, "any"].contains(&&*sa.mode) || mode == "any");
+    modes.flat_map(move |mode| {
+        let ends = [None, Some((sa.source.clone(), sa.destination.clone()))];
+        ends.into_iter().flat_map(move |ends| [None, sa.reqid].map(|reqid| Need { protocol: &sa.protocol, mode, ends: ends.clone(), reqid }))
+    })
+}
+
+fn is_address(host: &str) -> bool {
+    host.parse::<std::net::IpAddr>().is_ok()
+}
