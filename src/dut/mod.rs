@@ -16,6 +16,7 @@ mod site;
 mod survey;
 mod tunnel;
 
+pub use crate::wire::esp::Mode;
 pub use backend::BULK_LIMIT;
 pub use change::Change;
 pub use end::{End, UNNAMED_CLEAR, UNNAMED_TUNNEL};
@@ -26,5 +27,4 @@ pub use keys::{Keys, encryption_key_bytes, integrity_key_bytes};
 pub use linux::xfrm;
 pub use site::{Pair, Site};
 pub use survey::{InstalledSa, Survey};
-pub use crate::wire::esp::Mode;
 pub use tunnel::{Routing, Tunnel, Vpn};

@@ -22,8 +22,14 @@ impl Plan {
             }
         }
         self.check_ends(&site)?;
-        for (key, rate) in [("tester.link_rate", &self.tester.link_rate), ("tester.tunnel_link_rate", &self.tester.tunnel_link_rate)] {
-            rate.as_deref().map(str::parse::<Rate>).transpose().map_err(|fault| self.fault(key, fault))?;
+        for (key, rate) in [
+            ("tester.link_rate", &self.tester.link_rate),
+            ("tester.tunnel_link_rate", &self.tester.tunnel_link_rate),
+        ] {
+            rate.as_deref()
+                .map(str::parse::<Rate>)
+                .transpose()
+                .map_err(|fault| self.fault(key, fault))?;
         }
         site.pairs(Role::Dut).map(drop).map_err(|fault| self.fault("tunnel.sas", fault))
     }
@@ -36,32 +42,82 @@ impl Plan {
         let tunnel = &self.tunnel;
         let transport = tunnel.mode == Mode::Transport;
         let (most_sas, widest) = (Tunnel::MAX_SAS, Tunnel::MAX_REPLAY_WINDOW);
-        self.refuse(!(1..=most_sas).contains(&tunnel.sas), "tunnel.sas", format!("choose from 1 to {most_sas}"))?;
-        self.refuse(tunnel.vpn == Vpn::Hooks && tunnel.sas > 1, "tunnel.sas", "a VPN that hooks set up has no SAs to count")?;
-        self.refuse(tunnel.replay_window > widest, "tunnel.replay_window", format!("choose from 0 to {widest} packets"))?;
+        self.refuse(
+            !(1..=most_sas).contains(&tunnel.sas),
+            "tunnel.sas",
+            format!("choose from 1 to {most_sas}"),
+        )?;
+        self.refuse(
+            tunnel.vpn == Vpn::Hooks && tunnel.sas > 1,
+            "tunnel.sas",
+            "a VPN that hooks set up has no SAs to count",
+        )?;
+        self.refuse(
+            tunnel.replay_window > widest,
+            "tunnel.replay_window",
+            format!("choose from 0 to {widest} packets"),
+        )?;
         self.refuse(
             tunnel.esn && tunnel.replay_window == 0,
             "tunnel.esn",
             "the receiver infers the upper half of a sequence number from its replay window: set replay_window too, such as 128",
         )?;
-        self.refuse(tunnel.esn && tunnel.cipher == Cipher::Null, "tunnel.esn", "ESN needs an integrity check, which the null cipher lacks")?;
-        self.refuse(transport && tunnel.routing == Routing::Route, "tunnel.routing", "a route-based tunnel needs mode = \"tunnel\"")?;
+        self.refuse(
+            tunnel.esn && tunnel.cipher == Cipher::Null,
+            "tunnel.esn",
+            "ESN needs an integrity check, which the null cipher lacks",
+        )?;
+        self.refuse(
+            transport && tunnel.routing == Routing::Route,
+            "tunnel.routing",
+            "a route-based tunnel needs mode = \"tunnel\"",
+        )?;
         let mixed = tunnel.families().into_iter().any(|family| tunnel.outer(family) != family);
-        self.refuse(mixed && transport, "tunnel.outer_family", "transport mode has no outer header")?;
-        self.refuse(mixed && tunnel.dual_stack, "tunnel.outer_family", "with dual_stack, each IP version travels in its own")?;
+        self.refuse(
+            mixed && transport,
+            "tunnel.outer_family",
+            "transport mode has no outer header",
+        )?;
+        self.refuse(
+            mixed && tunnel.dual_stack,
+            "tunnel.outer_family",
+            "with dual_stack, each IP version travels in its own",
+        )?;
         for (name, given, needed) in [
-            ("tunnel.encryption_key", &tunnel.encryption_key, dut::encryption_key_bytes(tunnel.cipher)),
-            ("tunnel.integrity_key", &tunnel.integrity_key, dut::integrity_key_bytes(tunnel.cipher)),
+            (
+                "tunnel.encryption_key",
+                &tunnel.encryption_key,
+                dut::encryption_key_bytes(tunnel.cipher),
+            ),
+            (
+                "tunnel.integrity_key",
+                &tunnel.integrity_key,
+                dut::integrity_key_bytes(tunnel.cipher),
+            ),
         ] {
             let length = given.as_ref().map_or(needed, |key| key.length());
-            self.refuse(length != needed, name, format!("{} takes {needed} bytes here, with any salt, and this has {length}", tunnel.cipher))?;
-            self.refuse(given.is_some() && self.dut.backend.uses_ike(), name, "IKE makes its own keys: give a psk")?;
+            self.refuse(
+                length != needed,
+                name,
+                format!(
+                    "{} takes {needed} bytes here, with any salt, and this has {length}",
+                    tunnel.cipher
+                ),
+            )?;
+            self.refuse(
+                given.is_some() && self.dut.backend.uses_ike(),
+                name,
+                "IKE makes its own keys: give a psk",
+            )?;
         }
         Ok(())
     }
 
     fn check_access(&self, role: Role, gateway: &Gateway) -> Result<()> {
-        let ways = [gateway.ssh.is_some(), gateway.namespace.is_some(), gateway.local].into_iter().filter(|&set| set).count();
+        let ways = [gateway.ssh.is_some(), gateway.namespace.is_some(), gateway.local]
+            .into_iter()
+            .filter(|&set| set)
+            .count();
         self.refuse(ways > 1, &role.to_string(), "choose one of ssh, namespace and local")?;
         self.refuse(
             ways == 0 && self.hooks.of(role).is_set(),
@@ -83,7 +139,11 @@ impl Plan {
                 ("network", own.network.addr()),
                 ("endpoints", own.endpoints.addr()),
             ] {
-                self.refuse(Family::of(address) != family, &key(name), format!("{address} is not an {family} address"))?;
+                self.refuse(
+                    Family::of(address) != family,
+                    &key(name),
+                    format!("{address} is not an {family} address"),
+                )?;
             }
             // A clash between the two gateways is reported for the one whose section names the key.
             let chosen = site.gateway(role).choices(family);
@@ -91,12 +151,20 @@ impl Plan {
             self.refuse(
                 !own.clear.contains(&own.tester) || own.clear.addr() == own.tester,
                 &key(if chosen.tester.is_some() { "tester" } else { "clear" }),
-                format!("the tester ({}) must be another address on the link of `clear` ({})", own.tester, own.clear),
+                format!(
+                    "the tester ({}) must be another address on the link of `clear` ({})",
+                    own.tester, own.clear
+                ),
             )?;
             self.refuse(
-                chosen.tunnel.is_some() && (!own.tunnel.contains(&peer.tunnel.addr()) || own.tunnel.addr() == peer.tunnel.addr()),
+                chosen.tunnel.is_some()
+                    && (!own.tunnel.contains(&peer.tunnel.addr())
+                        || own.tunnel.addr() == peer.tunnel.addr()),
                 &key("tunnel"),
-                format!("the gateways must have two addresses on one link, not {} and {}", own.tunnel, peer.tunnel),
+                format!(
+                    "the gateways must have two addresses on one link, not {} and {}",
+                    own.tunnel, peer.tunnel
+                ),
             )?;
             self.refuse(
                 chosen.network.is_some() && overlap(own.network, peer.network),
@@ -104,7 +172,10 @@ impl Plan {
                 format!("it overlaps the other gateway's, {}", peer.network),
             )?;
             self.refuse(
-                chosen.endpoints.is_some() && [peer.endpoints, own.tunnel.trunc(), own.clear.trunc()].iter().any(|&other| overlap(own.endpoints, other)),
+                chosen.endpoints.is_some()
+                    && [peer.endpoints, own.tunnel.trunc(), own.clear.trunc()]
+                        .iter()
+                        .any(|&other| overlap(own.endpoints, other)),
                 &key("endpoints"),
                 "they overlap a link or the other gateway's endpoints",
             )?;
@@ -114,13 +185,27 @@ impl Plan {
 
     fn check_backend(&self, role: Role, backend: Backend) -> Result<()> {
         let tunnel = &self.tunnel;
-        let lacks = |lacking, key, what: &str| self.refuse(lacking, key, format!("{backend} on {} lacks {what}", role.label()));
-        lacks(backend.uses_ike() && tunnel.cipher == Cipher::Null, "tunnel.cipher", "ESP with neither encryption nor integrity: use xfrm or setkey for the null cipher")?;
+        let lacks = |lacking, key, what: &str| {
+            self.refuse(lacking, key, format!("{backend} on {} lacks {what}", role.label()))
+        };
+        lacks(
+            backend.uses_ike() && tunnel.cipher == Cipher::Null,
+            "tunnel.cipher",
+            "ESP with neither encryption nor integrity: use xfrm or setkey for the null cipher",
+        )?;
         if backend != Backend::Setkey {
             return Ok(());
         }
-        lacks(tunnel.udp_encapsulation, "tunnel.udp_encapsulation", "the socket that unwraps ESP in UDP, which an IKE daemon would hold")?;
-        lacks(!tunnel.replay_window.is_multiple_of(8), "tunnel.replay_window", "windows that are not whole bytes: choose a multiple of 8")?;
+        lacks(
+            tunnel.udp_encapsulation,
+            "tunnel.udp_encapsulation",
+            "the socket that unwraps ESP in UDP, which an IKE daemon would hold",
+        )?;
+        lacks(
+            !tunnel.replay_window.is_multiple_of(8),
+            "tunnel.replay_window",
+            "windows that are not whole bytes: choose a multiple of 8",
+        )?;
         let routed = tunnel.routing == Routing::Route;
         lacks(
             routed && tunnel.sas > 1 && role == Role::Reference,
@@ -128,7 +213,11 @@ impl Plan {
             "routes by source, which it needs to answer over several SAs: choose \"policy\"",
         )?;
         let pairs = tunnel.sas * tunnel.families().len() as u32;
-        lacks(routed && pairs > dut::MAX_INTERFACES, "tunnel.sas", &format!("reqids for more than {} if_ipsec interfaces", dut::MAX_INTERFACES))
+        lacks(
+            routed && pairs > dut::MAX_INTERFACES,
+            "tunnel.sas",
+            &format!("reqids for more than {} if_ipsec interfaces", dut::MAX_INTERFACES),
+        )
     }
 
     fn check_ends(&self, site: &Site) -> Result<()> {
@@ -139,7 +228,11 @@ impl Plan {
             format!("{reference} cannot meet the DUT's {dut}: use IKE (libreswan, strongswan) at both ends, or manual keys (xfrm, setkey) at both"),
         )?;
         let [dut, reference] = Role::BOTH.map(|role| site.host(role).map(|host| host.access));
-        self.refuse(dut.is_some() && dut == reference, "reference", "this is the same machine as the DUT")
+        self.refuse(
+            dut.is_some() && dut == reference,
+            "reference",
+            "this is the same machine as the DUT",
+        )
     }
 
     /// Refuses to set up one end with keys that the other could never learn.
@@ -150,7 +243,8 @@ impl Plan {
         } else if tunnel.encryption_key.is_none() && dut::encryption_key_bytes(tunnel.cipher) > 0 {
             Some("encryption_key")
         } else {
-            (tunnel.integrity_key.is_none() && dut::integrity_key_bytes(tunnel.cipher) > 0).then_some("integrity_key")
+            (tunnel.integrity_key.is_none() && dut::integrity_key_bytes(tunnel.cipher) > 0)
+                .then_some("integrity_key")
         };
         let unreached = Role::BOTH.into_iter().find(|&role| self.site().host(role).is_none());
         match unreached.zip(random).filter(|_| tunnel.vpn == Vpn::Ipsec) {
@@ -175,24 +269,45 @@ mod tests {
     fn each_mistake_names_its_line_and_cause() {
         let freebsd = "[dut]\nbackend = 'setkey'\n[reference]\nbackend = 'setkey'\n[tunnel]\n";
         for (text, expected) in [
-            ("[tunnel]\ncypher = 'null'", "line 2: there is no key \"cypher\" (did you mean cipher?)"),
+            (
+                "[tunnel]\ncypher = 'null'",
+                "line 2: there is no key \"cypher\" (did you mean cipher?)",
+            ),
             ("\n[Tunnel]", "line 2: there is no key \"Tunnel\" (did you mean tunnel?)"),
-            ("[tunnel]\ncipher = 'aes-gmc-128'", "line 2: there is no cipher \"aes-gmc-128\" (did you mean aes-gcm-128?); the choices are null,"),
+            (
+                "[tunnel]\ncipher = 'aes-gmc-128'",
+                "line 2: there is no cipher \"aes-gmc-128\" (did you mean aes-gcm-128?); the choices are null,",
+            ),
             ("[tunnel]\n\nsas = 10001", "line 3: tunnel.sas: choose from 1 to 10000"),
             ("[tunnel]\nsas = 0", "line 2: tunnel.sas"),
             ("[tunnel]\nesn = true", "line 2: tunnel.esn"),
-            ("[tunnel]\nencryption_key = '1234567890123456'", "line 2: tunnel.encryption_key: aes-gcm-128 takes 20 bytes"),
+            (
+                "[tunnel]\nencryption_key = '1234567890123456'",
+                "line 2: tunnel.encryption_key: aes-gcm-128 takes 20 bytes",
+            ),
             ("[dut]\nssh = '-v'", "line 2: \"-v\" is not a name"),
             ("[dut]\nclear_interface = 'eth0; true'", "line 2: \"eth0; true\" is not a name"),
             ("[dut]\nssh = 'a'\nlocal = true", "line 1: dut: choose one"),
-            ("[dut]\nssh = 'a'\n[reference]\nssh = 'a'", "line 3: reference: this is the same machine"),
+            (
+                "[dut]\nssh = 'a'\n[reference]\nssh = 'a'",
+                "line 3: reference: this is the same machine",
+            ),
             ("[dut]\nbackend = 'libreswan'", "xfrm cannot meet the DUT's libreswan"),
             ("[dut.ipv4]\ntunnel = '198.18.1.1'", "line 2: write an address with its prefix"),
-            ("[dut.ipv4]\ntunnel = '2001:2::1/64'", "line 2: dut.ipv4.tunnel: 2001:2::1 is not an IPv4"),
+            (
+                "[dut.ipv4]\ntunnel = '2001:2::1/64'",
+                "line 2: dut.ipv4.tunnel: 2001:2::1 is not an IPv4",
+            ),
             ("[dut.ipv4]\nnetwork = '198.18.0.0/15'", "line 2: dut.ipv4.network: it overlaps"),
-            ("[dut.ipv4]\nendpoints = '198.18.9.0/29'\n[tunnel]\nsas = 14", "line 4: tunnel.sas: the endpoints"),
+            (
+                "[dut.ipv4]\nendpoints = '198.18.9.0/29'\n[tunnel]\nsas = 14",
+                "line 4: tunnel.sas: the endpoints",
+            ),
             ("[hooks.dut]\nbefore = 'true'", "line 1: hooks.dut: say how to reach it"),
-            (&format!("{freebsd}udp_encapsulation = true"), "line 6: tunnel.udp_encapsulation: setkey on the DUT lacks"),
+            (
+                &format!("{freebsd}udp_encapsulation = true"),
+                "line 6: tunnel.udp_encapsulation: setkey on the DUT lacks",
+            ),
             (&format!("{freebsd}replay_window = 12"), "multiple of 8"),
         ] {
             let fault = Plan::parse(text).unwrap_err().to_string();
@@ -202,11 +317,18 @@ mod tests {
 
     #[test]
     fn keys_reach_neither_errors_nor_the_stored_form() {
-        for key in ["0x3132333435363738393031323334353637383930", "12345678901234567890", "'12345678901234567890"] {
-            let fault = Plan::parse(&format!("[tunnel]\nencryption_key = {key}")).unwrap_err().to_string();
+        for key in [
+            "0x3132333435363738393031323334353637383930",
+            "12345678901234567890",
+            "'12345678901234567890",
+        ] {
+            let fault =
+                Plan::parse(&format!("[tunnel]\nencryption_key = {key}")).unwrap_err().to_string();
             assert!(fault.starts_with("line 2") && !fault.contains("345"), "{fault}");
         }
-        let plan = Plan::parse("[tunnel]\nencryption_key = '12345678901234567890'\nmode = 'TRANSPORT'").unwrap();
+        let plan =
+            Plan::parse("[tunnel]\nencryption_key = '12345678901234567890'\nmode = 'TRANSPORT'")
+                .unwrap();
         let stored = serde_json::to_string(&plan).unwrap();
         assert!(!format!("{stored}{plan:?}").contains("345") && !stored.contains("_key"));
         assert_eq!(serde_json::from_str::<Plan>(&stored).unwrap().tunnel.mode, Mode::Transport);

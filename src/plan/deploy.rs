@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::Plan;
+use super::sequence::SequenceBudget;
 use crate::dut::{BULK_LIMIT, Change, End, Host, Keys, Role, Site, Survey, journal};
 use crate::{console, interrupt, tuning};
 
-pub const UNREACHABLE: &str = "the plan does not say how to reach a gateway: set ssh, namespace or local under [dut]";
+pub const UNREACHABLE: &str =
+    "the plan does not say how to reach a gateway: set ssh, namespace or local under [dut]";
 /// How long IKE may go without bringing up one more SA.
 const IKE_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -28,6 +30,7 @@ pub struct Deployment {
     /// With the ports named.
     site: Site,
     done: Steps<String>,
+    sequence: SequenceBudget,
     restore_on_drop: bool,
 }
 
@@ -41,12 +44,22 @@ impl Deployment {
         let (site, surveys) = survey(plan)?;
         let keys = Keys::draw(&site.tunnel)?;
         // Nothing is touched until neither gateway gives a reason to refuse.
-        let changes = on_each(&site, |end, _| end.changes(end.role.pick(surveys.each_ref()), &keys, options.flush))?;
+        let changes = on_each(&site, |end, _| {
+            end.changes(end.role.pick(surveys.each_ref()), &keys, options.flush)
+        })?;
         match set_up(plan, &site, &keys, changes) {
-            Ok(done) => Ok(Self { plan: plan.clone(), site, done, restore_on_drop: true }),
+            Ok(done) => Ok(Self {
+                plan: plan.clone(),
+                site,
+                done,
+                sequence: SequenceBudget::default(),
+                restore_on_drop: true,
+            }),
             Err(fault) => Err(match restore(plan) {
                 Ok(_) => anyhow!("{fault:#}; all changes were rolled back"),
-                Err(second) => anyhow!("{fault:#}; rolling back failed too, so run `equilibrium dut restore` on this plan: {second:#}"),
+                Err(second) => anyhow!(
+                    "{fault:#}; rolling back failed too, so run `equilibrium dut restore` on this plan: {second:#}"
+                ),
             }),
         }
     }
@@ -59,6 +72,15 @@ impl Deployment {
     /// The port of `role` towards the other gateway.
     pub fn tunnel_interface(&self, role: Role) -> Option<&str> {
         self.site.gateway(role).tunnel_interface.as_deref()
+    }
+
+    /// Call before sending up to `packets` more. Returns whether the SAs had to be renewed.
+    pub fn make_room(&mut self, packets: u64) -> Result<bool> {
+        let spent = self.sequence.reserve(&self.site.tunnel, packets)?;
+        if spent {
+            renew(&self.plan)?;
+        }
+        Ok(spent)
     }
 
     /// Leaves the plan in force.
@@ -100,14 +122,22 @@ pub fn preview(plan: &Plan, options: ApplyOptions) -> Result<Steps<Change>> {
         let mut survey = end.role.pick(surveys.each_ref()).clone();
         let mut changes = Vec::new();
         if let earlier @ 1.. = journal::recorded(host)?.len() {
-            changes.push(Change::new(format!("undo the {earlier} changes in force, and make again those still needed"), "", ""));
+            changes.push(Change::new(
+                format!("undo the {earlier} changes in force, and make again those still needed"),
+                "",
+                "",
+            ));
             survey.forget_ipsec();
         }
         changes.extend(end.changes(&survey, &keys, options.flush)?);
         for round in PINNING_ROUNDS {
             changes.extend(pinning(plan, end, host, round)?);
         }
-        changes.extend(end.initiate().filter(|_| end.role == Role::Dut).map(|commands| Change::new("negotiate the SAs", commands, "")));
+        changes.extend(
+            end.initiate()
+                .filter(|_| end.role == Role::Dut)
+                .map(|commands| Change::new("negotiate the SAs", commands, "")),
+        );
         changes.extend(plan.hooks.of(end.role).change(&site, end.role, &keys));
         Ok((host.label.clone(), changes))
     })?;
@@ -124,12 +154,19 @@ pub fn renew(plan: &Plan) -> Result<()> {
     );
     let (site, _) = survey(plan)?;
     on_each(&site, |end, host| {
-        let applied = !journal::recorded(host)?.is_empty() && end.missing_sas(&end.installed_sas(host)?) == 0;
-        ensure!(applied, "this plan is not in force on {}: run `equilibrium dut apply`", host.label);
+        let applied =
+            !journal::recorded(host)?.is_empty() && end.missing_sas(&end.installed_sas(host)?) == 0;
+        ensure!(
+            applied,
+            "this plan is not in force on {}: run `equilibrium dut apply`",
+            host.label
+        );
         Ok(())
     })?;
     let keys = Keys::draw(&site.tunnel)?;
-    on_each(&site, |end, host| end.retire(&keys).map(|commands| host.run_within(&commands, BULK_LIMIT)).transpose())?;
+    on_each(&site, |end, host| {
+        end.retire(&keys).map(|commands| host.run_within(&commands, BULK_LIMIT)).transpose()
+    })?;
     negotiate(&site)?;
     await_sas(&site)
 }
@@ -153,7 +190,12 @@ fn survey(plan: &Plan) -> Result<(Site, [Survey; 2])> {
     Ok((site, surveys))
 }
 
-fn set_up(plan: &Plan, site: &Site, keys: &Keys, changes: Vec<Vec<Change>>) -> Result<Steps<String>> {
+fn set_up(
+    plan: &Plan,
+    site: &Site,
+    keys: &Keys,
+    changes: Vec<Vec<Change>>,
+) -> Result<Steps<String>> {
     let apply = |host: &Host, changes: &[Change]| -> Result<Vec<String>> {
         interrupt::check()?;
         journal::apply(host, changes)?;
@@ -233,10 +275,15 @@ fn on_each<T: Send>(site: &Site, work: impl Fn(&End, &Host) -> Result<T> + Sync)
     let results: Vec<Result<T>> = thread::scope(|scope| {
         let start = |(role, host)| scope.spawn(move || work(&End::new(site, role)?, &host));
         let threads: Vec<_> = site.hosts().into_iter().map(start).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
     });
     match &results[..] {
-        [Err(first), Err(second)] if first.to_string() != second.to_string() => bail!("{first:#}; and {second:#}"),
+        [Err(first), Err(second)] if first.to_string() != second.to_string() => {
+            bail!("{first:#}; and {second:#}")
+        }
         _ => results.into_iter().collect(),
     }
 }

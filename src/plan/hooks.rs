@@ -63,10 +63,12 @@ impl Plan {
         if !self.hooks.tester.is_set() {
             return Ok(None);
         }
-        let state = (env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute()))
-            .or_else(|| Some(env::home_dir()?.join(".local/state")))
-            .context("set HOME or XDG_STATE_HOME, where the tester's hooks are recorded")?;
-        let gateways = [&self.dut, &self.reference].map(|gateway| (&gateway.ssh, &gateway.namespace));
+        let state =
+            (env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute()))
+                .or_else(|| Some(env::home_dir()?.join(".local/state")))
+                .context("set HOME or XDG_STATE_HOME, where the tester's hooks are recorded")?;
+        let gateways =
+            [&self.dut, &self.reference].map(|gateway| (&gateway.ssh, &gateway.namespace));
         let lab = hex::encode(&Sha256::digest(serde_json::to_vec(&gateways)?)[..8]);
         let state_directory = format!("{}/equilibrium-{lab}", state.display());
         Ok(Some(Host { state_directory, ..Host::local("the tester") }))

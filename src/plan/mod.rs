@@ -3,6 +3,7 @@
 mod check;
 mod deploy;
 mod hooks;
+mod sequence;
 mod source;
 
 use std::path::Path;

@@ -30,7 +30,9 @@ pub fn run(args: &CheckArgs) -> Result<()> {
     } else {
         list(&config);
     }
-    let mistakes: Vec<String> = (config.mistakes.iter()).map(|mistake| format!("line {}: {}", mistake.line, mistake.message)).collect();
+    let mistakes: Vec<String> = (config.mistakes.iter())
+        .map(|mistake| format!("line {}: {}", mistake.line, mistake.message))
+        .collect();
     match &mistakes[..] {
         [] => Ok(()),
         [only] => bail!("{file}: {only}"),

@@ -43,17 +43,25 @@ enum Action {
     },
     Status(status::StatusArgs),
     /// Replace the SAs on both ends, so that their sequence numbers start again
-    Renew { plan: PathBuf },
+    Renew {
+        plan: PathBuf,
+    },
     /// Undo all that `apply` did, even if it was cut short
-    Restore { plan: PathBuf },
+    Restore {
+        plan: PathBuf,
+    },
     Check(check::CheckArgs),
 }
 
 pub fn run(args: DutArgs) -> Result<Exit> {
     match args.action {
         Action::Render(args) => render::run(&args)?,
-        Action::Apply { plan, dry_run: true, flush } => preview(&Plan::read(&plan)?, ApplyOptions { flush })?,
-        Action::Apply { plan, dry_run: false, flush } => apply(&Plan::read(&plan)?, ApplyOptions { flush })?,
+        Action::Apply { plan, dry_run: true, flush } => {
+            preview(&Plan::read(&plan)?, ApplyOptions { flush })?
+        }
+        Action::Apply { plan, dry_run: false, flush } => {
+            apply(&Plan::read(&plan)?, ApplyOptions { flush })?
+        }
         Action::Status(args) => status::run(&args)?,
         Action::Renew { plan } => {
             plan::renew(&Plan::read(&plan)?)?;
@@ -91,7 +99,10 @@ fn preview(plan: &Plan, options: ApplyOptions) -> Result<()> {
 
 fn list(heading: &str, steps: &Steps<String>) {
     for (machine, steps) in steps {
-        say(format_args!("{heading} on {machine}:{}", if steps.is_empty() { " nothing" } else { "" }));
+        say(format_args!(
+            "{heading} on {machine}:{}",
+            if steps.is_empty() { " nothing" } else { "" }
+        ));
         steps.iter().for_each(|step| say(format_args!("  {step}")));
     }
 }

@@ -37,14 +37,17 @@ pub fn run(args: &RenderArgs) -> Result<()> {
                 None => say(format_args!("### {}\n{text}", path.display())),
                 Some(out) => {
                     let path = out.join("configs").join(name).join(path);
-                    write_privately(&path, &text).with_context(|| format!("cannot write {}", path.display()))?;
+                    write_privately(&path, &text)
+                        .with_context(|| format!("cannot write {}", path.display()))?;
                     say(path.display());
                 }
             }
         }
         for (stand_in, side) in [(UNNAMED_CLEAR, "clear"), (UNNAMED_TUNNEL, "tunnel")] {
             if end.interfaces().contains(&stand_in) {
-                note(format_args!("Note: {stand_in} stands for a port; set {role}.{side}_interface to name it."));
+                note(format_args!(
+                    "Note: {stand_in} stands for a port; set {role}.{side}_interface to name it."
+                ));
             }
         }
     }

@@ -36,14 +36,24 @@ pub fn run(args: &StatusArgs) -> Result<()> {
     for (role, host) in site.hosts() {
         let end = End::new(&site, role)?;
         let sas = end.installed_sas(&host)?;
-        gateways.push(Status { role, changes: journal::recorded(&host)?, missing_sas: end.missing_sas(&sas), sas });
+        gateways.push(Status {
+            role,
+            changes: journal::recorded(&host)?,
+            missing_sas: end.missing_sas(&sas),
+            sas,
+        });
     }
     ensure!(!gateways.is_empty(), plan::UNREACHABLE);
     if args.json {
         return say_json(&serde_json::json!({ "format": 1, "gateways": gateways }));
     }
     for Status { role, changes, sas, missing_sas } in gateways {
-        say(format_args!("On {}: {} changes in force, {} of the plan's SAs up, {missing_sas} missing", role.label(), changes.len(), sas.len()));
+        say(format_args!(
+            "On {}: {} changes in force, {} of the plan's SAs up, {missing_sas} missing",
+            role.label(),
+            changes.len(),
+            sas.len()
+        ));
         changes.iter().for_each(|change| say(format_args!("  {change}")));
         for InstalledSa { source, destination, spi, packets } in sas.iter().take(MOST_LISTED) {
             say(format_args!("  SA {spi:#010x} {source} -> {destination}: {packets} packets"));

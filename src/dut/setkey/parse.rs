@@ -11,9 +11,35 @@ use super::{Algorithm, Config, Mistake, Policy, Request, Sa};
 
 /// Past this many, the file is something else.
 const MAX_MISTAKES: usize = 100;
-const COMMANDS: [&str; 10] = ["add", "spdadd", "flush", "spdflush", "delete", "deleteall", "spddelete", "get", "dump", "spddump"];
+const COMMANDS: [&str; 10] = [
+    "add",
+    "spdadd",
+    "flush",
+    "spdflush",
+    "delete",
+    "deleteall",
+    "spddelete",
+    "get",
+    "dump",
+    "spddump",
+];
 const PROTOCOLS: [&str; 6] = ["esp", "ah", "ipcomp", "tcp", "esp-old", "ah-old"];
-const OPTIONS: [&str; 14] = ["-E", "-A", "-C", "-R", "-m", "-u", "-r", "-f", "-lh", "-ls", "-esn", "-hwif", "-natt", "-natt_mtu"];
+const OPTIONS: [&str; 14] = [
+    "-E",
+    "-A",
+    "-C",
+    "-R",
+    "-m",
+    "-u",
+    "-r",
+    "-f",
+    "-lh",
+    "-ls",
+    "-esn",
+    "-hwif",
+    "-natt",
+    "-natt_mtu",
+];
 
 /// Each algorithm, with the bytes of key that it takes. None listed means any number.
 const ENCRYPTION: [(&str, &[usize]); 11] = [
@@ -53,18 +79,24 @@ pub fn parse(text: &str) -> Config {
     let mut reader = Reader::default();
     for mut statement in statements(text) {
         if let Err(fault) = reader.take(&mut statement) {
-            reader.config.mistakes.push(Mistake { line: statement.line, message: fault.to_string() });
+            reader
+                .config
+                .mistakes
+                .push(Mistake { line: statement.line, message: fault.to_string() });
         }
         if reader.config.mistakes.len() == MAX_MISTAKES {
             break;
         }
     }
     let Reader { mut config, removals } = reader;
-    let stays = |nth: usize, names: &[String]| names.iter().all(|name| removals.get(name).is_none_or(|&before| before <= nth));
+    let stays = |nth: usize, names: &[String]| {
+        names.iter().all(|name| removals.get(name).is_none_or(|&before| before <= nth))
+    };
     let sas = config.sas.into_iter().enumerate().filter(|(nth, sa)| stays(*nth, &sa_names(sa)));
     config.sas = sas.map(|(_, sa)| sa).collect();
     let policies = config.policies.into_iter().enumerate();
-    let policies = policies.filter(|(nth, policy)| stays(*nth, &["spdflush".to_owned(), selector(policy)]));
+    let policies =
+        policies.filter(|(nth, policy)| stays(*nth, &["spdflush".to_owned(), selector(policy)]));
     config.policies = policies.map(|(_, policy)| policy).collect();
     config
 }
@@ -77,8 +109,18 @@ fn sa_names(sa: &Sa) -> [String; 4] {
 
 /// What the kernel tells policies apart by.
 pub fn selector(policy: &Policy) -> String {
-    let Policy { source, destination, source_port, destination_port, upper_protocol, direction, .. } = policy;
-    format!("{source} {source_port:?} {destination} {destination_port:?} {upper_protocol} {direction}")
+    let Policy {
+        source,
+        destination,
+        source_port,
+        destination_port,
+        upper_protocol,
+        direction,
+        ..
+    } = policy;
+    format!(
+        "{source} {source_port:?} {destination} {destination_port:?} {upper_protocol} {direction}"
+    )
 }
 
 impl Reader {
@@ -88,7 +130,11 @@ impl Reader {
         }
         let line = words.line;
         let command = words.one_of("command", &COMMANDS)?;
-        while words.peek().is_some_and(|word| word.text.strip_prefix('-').is_some_and(|flags| flags.chars().all(|flag| "n46".contains(flag)))) {
+        while words.peek().is_some_and(|word| {
+            word.text
+                .strip_prefix('-')
+                .is_some_and(|flags| flags.chars().all(|flag| "n46".contains(flag)))
+        }) {
             words.take("flag")?;
         }
         let (sas, policies) = (self.config.sas.len(), self.config.policies.len());
@@ -97,12 +143,15 @@ impl Reader {
             "add" => self.config.sas.push(Sa { line, ..sa(words)? }),
             "spdadd" => self.config.policies.push(policy(words, line, true)?),
             "flush" | "dump" => {
-                let protocol = words.peek().map(|_| words.one_of("protocol", &PROTOCOLS)).transpose()?;
-                removal = (command == "flush").then(|| (protocol.unwrap_or(command).to_owned(), sas));
+                let protocol =
+                    words.peek().map(|_| words.one_of("protocol", &PROTOCOLS)).transpose()?;
+                removal =
+                    (command == "flush").then(|| (protocol.unwrap_or(command).to_owned(), sas));
             }
             "delete" | "deleteall" | "get" => {
                 let [.., all, one] = sa_names(&identity(words, command != "deleteall")?);
-                removal = (command != "get").then_some((if command == "delete" { one } else { all }, sas));
+                removal = (command != "get")
+                    .then_some((if command == "delete" { one } else { all }, sas));
             }
             "spdflush" => removal = Some((command.to_owned(), policies)),
             "spddelete" => removal = Some((selector(&policy(words, line, false)?), policies)),
@@ -118,7 +167,8 @@ fn host(text: &str) -> Result<String> {
     if let Ok(address) = text.split('%').next().unwrap_or(text).parse::<IpAddr>() {
         return Ok(address.to_string());
     }
-    let is_name = text.starts_with(|c: char| c.is_ascii_alphabetic()) && text.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
+    let is_name = text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
     ensure!(is_name, "{text:?} is not an address");
     Ok(text.to_owned())
 }
@@ -136,7 +186,10 @@ fn identity(words: &mut Statement, with_spi: bool) -> Result<Sa> {
 
 fn sa(words: &mut Statement) -> Result<Sa> {
     let mut sa = identity(words, true)?;
-    ensure!(sa.spi > 255 || matches!(&*sa.protocol, "ipcomp" | "tcp"), "SPIs up to 255 are reserved");
+    ensure!(
+        sa.spi > 255 || matches!(&*sa.protocol, "ipcomp" | "tcp"),
+        "SPIs up to 255 are reserved"
+    );
     let mut past_extensions = false;
     while let Some(next) = words.peek() {
         ensure!(!COMMANDS.contains(&next.text), "`add` should end here: is a semicolon missing?");
@@ -146,7 +199,10 @@ fn sa(words: &mut Statement) -> Result<Sa> {
         past_extensions = is_algorithm;
         match option {
             "-E" => {
-                ensure!(sa.encryption.is_none() && sa.integrity.is_none(), "-E must come once, before -A");
+                ensure!(
+                    sa.encryption.is_none() && sa.integrity.is_none(),
+                    "-E must come once, before -A"
+                );
                 sa.encryption = Some(algorithm(words, "cipher", &ENCRYPTION)?);
             }
             "-A" => sa.integrity = Some(algorithm(words, "integrity algorithm", &INTEGRITY)?),
@@ -154,7 +210,10 @@ fn sa(words: &mut Statement) -> Result<Sa> {
             "-m" => words.one_of("mode", &["tunnel", "transport", "any"])?.clone_into(&mut sa.mode),
             "-u" => sa.reqid = Some(words.number("reqid")?),
             "-r" => sa.replay_window = u64::from(words.number("replay window")?) * 8,
-            "-f" => _ = words.one_of("extension", &["zero-pad", "random-pad", "seq-pad", "nocyclic-seq"])?,
+            "-f" => {
+                _ = words
+                    .one_of("extension", &["zero-pad", "random-pad", "seq-pad", "nocyclic-seq"])?
+            }
             "-lh" | "-ls" | "-natt_mtu" => _ = words.number("limit")?,
             "-esn" => sa.esn = true,
             "-hwif" => _ = words.word("port")?,
@@ -167,24 +226,35 @@ fn sa(words: &mut Statement) -> Result<Sa> {
         }
     }
     ensure!(sa.protocol != "esp" || sa.encryption.is_some(), "an ESP SA needs -E and a cipher");
-    ensure!(sa.protocol != "ah" || (sa.integrity.is_some() && sa.encryption.is_none()), "an AH SA takes -A alone");
+    ensure!(
+        sa.protocol != "ah" || (sa.integrity.is_some() && sa.encryption.is_none()),
+        "an AH SA takes -A alone"
+    );
     Ok(sa)
 }
 
-fn algorithm(words: &mut Statement, what: &str, known: &[(&'static str, &[usize])]) -> Result<Algorithm> {
+fn algorithm(
+    words: &mut Statement,
+    what: &str,
+    known: &[(&'static str, &[usize])],
+) -> Result<Algorithm> {
     let typed = words.one_of(what, &known.iter().map(|&(name, _)| name).collect::<Vec<_>>())?;
     let name = if typed == "rijndael-cbc" { "aes-cbc" } else { typed };
-    if name == "null" && words.peek().is_none_or(|word| !word.quoted && !word.text.starts_with("0x")) {
+    if name == "null"
+        && words.peek().is_none_or(|word| !word.quoted && !word.text.starts_with("0x"))
+    {
         return Ok(Algorithm { name, key_bytes: 0 });
     }
     let key = words.take("key")?;
     let digits = key.text.strip_prefix("0x").or(key.text.strip_prefix("0X"));
-    let key_bytes = match digits.filter(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit())) {
-        _ if key.quoted => key.text.len(),
-        Some(digits) => digits.len().div_ceil(2),
-        None => bail!("the key of {typed} must be text in double quotes, or 0x and hex digits"),
-    };
-    let lengths = known.iter().find(|&&(name, _)| name == typed).map_or(&[][..], |&(_, lengths)| lengths);
+    let key_bytes =
+        match digits.filter(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit())) {
+            _ if key.quoted => key.text.len(),
+            Some(digits) => digits.len().div_ceil(2),
+            None => bail!("the key of {typed} must be text in double quotes, or 0x and hex digits"),
+        };
+    let lengths =
+        known.iter().find(|&&(name, _)| name == typed).map_or(&[][..], |&(_, lengths)| lengths);
     if !lengths.is_empty() && !lengths.contains(&key_bytes) {
         let salt = if lengths.last() == Some(&36) { ", the last 4 being its salt" } else { "" };
         let lengths: Vec<String> = lengths.iter().map(usize::to_string).collect();
@@ -199,16 +269,21 @@ fn range(words: &mut Statement, what: &str) -> Result<(IpNet, Option<String>)> {
     if words.peek().is_some_and(|word| word.text.starts_with('[')) {
         text += words.word("port")?;
     }
-    let (network, port) = text.strip_suffix(']').and_then(|text| text.split_once('[')).unwrap_or((&text, "any"));
+    let (network, port) =
+        text.strip_suffix(']').and_then(|text| text.split_once('[')).unwrap_or((&text, "any"));
     let parsed = network.parse().or(network.parse::<IpAddr>().map(IpNet::from));
-    let network = parsed.ok().with_context(|| format!("{network:?} is not an address or a prefix"))?;
+    let network =
+        parsed.ok().with_context(|| format!("{network:?} is not an address or a prefix"))?;
     Ok((network, Some(port.to_owned()).filter(|port| port != "any" && port != "0")))
 }
 
 fn policy(words: &mut Statement, line: usize, needs_action: bool) -> Result<Policy> {
     let (source, source_port) = range(words, "source range")?;
     let (destination, destination_port) = range(words, "destination range")?;
-    ensure!(source.addr().is_ipv4() == destination.addr().is_ipv4(), "the two ranges are of different IP versions");
+    ensure!(
+        source.addr().is_ipv4() == destination.addr().is_ipv4(),
+        "the two ranges are of different IP versions"
+    );
     let mut upper_protocol = words.word("upper protocol")?.to_owned();
     ensure!(upper_protocol != "-P", "the upper protocol, such as `any`, is missing before -P");
     if words.peek().is_some_and(|word| word.text.starts_with(|c: char| c.is_ascii_digit())) {
@@ -217,15 +292,28 @@ fn policy(words: &mut Statement, line: usize, needs_action: bool) -> Result<Poli
     words.one_of("option", &["-P"])?;
     let direction = words.one_of("direction", &["in", "out"])?;
     let bare = !needs_action && words.peek().is_none();
-    let action = if bare { "none" } else { words.one_of("action", &["ipsec", "none", "discard"])? };
+    let action =
+        if bare { "none" } else { words.one_of("action", &["ipsec", "none", "discard"])? };
     let mut requests = Vec::new();
-    while action == "ipsec" && (requests.is_empty() || words.peek().is_some_and(|word| word.text.contains('/'))) {
+    while action == "ipsec"
+        && (requests.is_empty() || words.peek().is_some_and(|word| word.text.contains('/')))
+    {
         requests.push(request(words.word("rule, such as esp/tunnel/FROM-TO/require,")?)?);
     }
     if words.peek().is_some_and(|word| word.text == "-hwif") {
         words.word("option").and_then(|_| words.word("port"))?;
     }
-    Ok(Policy { line, source, destination, source_port, destination_port, upper_protocol, direction, action, requests })
+    Ok(Policy {
+        line,
+        source,
+        destination,
+        source_port,
+        destination_port,
+        upper_protocol,
+        direction,
+        action,
+        requests,
+    })
 }
 
 /// Reads `protocol/mode/source-destination/level`.
@@ -237,7 +325,9 @@ fn request(text: &str) -> Result<Request> {
     let endpoints = match part() {
         "" if mode != "tunnel" => None,
         ends => {
-            let (from, to) = ends.split_once('-').context("a tunnel needs its two ends, as in esp/tunnel/FROM-TO/require")?;
+            let (from, to) = ends
+                .split_once('-')
+                .context("a tunnel needs its two ends, as in esp/tunnel/FROM-TO/require")?;
             Some((host(from)?, host(to)?))
         }
     };

@@ -16,7 +16,10 @@ pub fn review(config: &Config) -> Vec<Mistake> {
         if let Some(first) = seen.insert(sa.spi, sa.line).filter(|_| sa.protocol != "tcp") {
             report(sa.line, format!("line {first} already uses the SPI {:#x}", sa.spi));
         }
-        if sa.source.contains(':') != sa.destination.contains(':') && is_address(&sa.source) && is_address(&sa.destination) {
+        if sa.source.contains(':') != sa.destination.contains(':')
+            && is_address(&sa.source)
+            && is_address(&sa.destination)
+        {
             report(sa.line, "the two addresses are of different IP versions".to_owned());
         }
         offered.extend(needs_met_by(sa));
@@ -32,9 +35,19 @@ pub fn review(config: &Config) -> Vec<Mistake> {
             let need = need(policy, request);
             // A file with no SAs at all leaves them to an IKE daemon.
             if !config.sas.is_empty() && !offered.contains(&need) {
-                let ends = need.ends.as_ref().map_or_else(String::new, |(from, to)| format!(" from {from} to {to}"));
-                let reqid = need.reqid.map_or_else(String::new, |reqid| format!(" with -u {reqid}"));
-                report(policy.line, format!("this policy has no {} SA in {} mode{ends}{reqid}", need.protocol, need.mode));
+                let ends = need
+                    .ends
+                    .as_ref()
+                    .map_or_else(String::new, |(from, to)| format!(" from {from} to {to}"));
+                let reqid =
+                    need.reqid.map_or_else(String::new, |reqid| format!(" with -u {reqid}"));
+                report(
+                    policy.line,
+                    format!(
+                        "this policy has no {} SA in {} mode{ends}{reqid}",
+                        need.protocol, need.mode
+                    ),
+                );
             }
             needed.insert(need);
         }
@@ -42,7 +55,10 @@ pub fn review(config: &Config) -> Vec<Mistake> {
 
     for sa in &config.sas {
         let for_an_interface = sa.mode == "tunnel" && sa.reqid.is_some();
-        if !for_an_interface && sa.protocol != "tcp" && !needs_met_by(sa).any(|need| needed.contains(&need)) {
+        if !for_an_interface
+            && sa.protocol != "tcp"
+            && !needs_met_by(sa).any(|need| needed.contains(&need))
+        {
             report(
                 sa.line,
                 format!(
@@ -66,20 +82,34 @@ struct Need<'a> {
 }
 
 fn need<'a>(policy: &Policy, request: &'a Request) -> Need<'a> {
-    let host = |range: ipnet::IpNet| (range.prefix_len() == range.max_prefix_len()).then(|| range.addr().to_string());
+    let host = |range: ipnet::IpNet| {
+        (range.prefix_len() == range.max_prefix_len()).then(|| range.addr().to_string())
+    };
     Need {
         protocol: request.protocol,
         mode: request.mode,
-        ends: request.endpoints.clone().or_else(|| host(policy.source).zip(host(policy.destination))),
+        ends: request
+            .endpoints
+            .clone()
+            .or_else(|| host(policy.source).zip(host(policy.destination))),
         reqid: request.level.strip_prefix("unique:").and_then(|reqid| reqid.parse().ok()),
     }
 }
 
 fn needs_met_by(sa: &Sa) -> impl Iterator<Item = Need<'_>> {
-    let modes = ["tunnel", "transport", "any"].into_iter().filter(|&mode| [mode, "any"].contains(&&*sa.mode) || mode == "any");
+    let modes = ["tunnel", "transport", "any"]
+        .into_iter()
+        .filter(|&mode| [mode, "any"].contains(&&*sa.mode) || mode == "any");
     modes.flat_map(move |mode| {
         let ends = [None, Some((sa.source.clone(), sa.destination.clone()))];
-        ends.into_iter().flat_map(move |ends| [None, sa.reqid].map(|reqid| Need { protocol: &sa.protocol, mode, ends: ends.clone(), reqid }))
+        ends.into_iter().flat_map(move |ends| {
+            [None, sa.reqid].map(|reqid| Need {
+                protocol: &sa.protocol,
+                mode,
+                ends: ends.clone(),
+                reqid,
+            })
+        })
     })
 }
 

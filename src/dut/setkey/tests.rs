@@ -18,7 +18,12 @@ fn a_statement_may_span_lines_and_a_key_may_hold_anything() {
 #[test]
 fn each_mistake_names_its_line_and_no_key() {
     for (old, new, line, expected) in [
-        ("7890\"", "\"", 4, "has 16 bytes, but aes-gcm-16 takes 20 or 28 or 36, the last 4 being its salt"),
+        (
+            "7890\"",
+            "\"",
+            4,
+            "has 16 bytes, but aes-gcm-16 takes 20 or 28 or 36, the last 4 being its salt",
+        ),
         ("aes-gcm-16", "aes-gcm16", 4, "did you mean aes-gcm-16?"),
         ("aes-gcm-16", "", 4, "a key or other long text"),
         ("7890\";", "7890\"", 3, "no closing semicolon"),
@@ -30,7 +35,12 @@ fn each_mistake_names_its_line_and_no_key() {
         ("-r 16", "-m transport", 2, "no esp SA in tunnel mode from 198.18.1.1 to 198.18.1.2"),
         ("require", "unique:7", 2, "with -u 7"),
         ("1.2 esp", "1.256 esp", 3, "not an address"),
-        ("7890\";", "7890\";\nadd 198.18.1.1 198.18.1.2 esp 4097 -E null;", 5, "line 3 already uses"),
+        (
+            "7890\";",
+            "7890\";\nadd 198.18.1.1 198.18.1.2 esp 4097 -E null;",
+            5,
+            "line 3 already uses",
+        ),
         ("7890\";", "7890\";\nspdflush;", 3, "no policy uses the SA"),
     ] {
         let mistakes = read(&GOOD.replacen(old, new, 1)).mistakes;
@@ -43,7 +53,14 @@ fn each_mistake_names_its_line_and_no_key() {
 #[test]
 fn removals_take_only_what_came_before_them() {
     let add = |spi| format!("add ::1 ::2 esp {spi} -m tunnel -u 1 -E null;");
-    let text = [add(300), "flush esp;".into(), add(301), add(302), "delete ::1 0::2 esp 0x12d;".into(), add(301)];
+    let text = [
+        add(300),
+        "flush esp;".into(),
+        add(301),
+        add(302),
+        "delete ::1 0::2 esp 0x12d;".into(),
+        add(301),
+    ];
     assert_eq!(read(&text.concat()).sas.iter().map(|sa| sa.spi).collect::<Vec<_>>(), [302, 301]);
 }
 

@@ -68,8 +68,12 @@ impl<'a> Statement<'a> {
     pub fn word(&mut self, what: &str) -> Result<&'a str> {
         let Word { text, quoted } = self.take(what)?;
         let digits = text.trim_start_matches("0x");
-        let like_a_key = quoted || (digits.len() > 12 && digits.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        ensure!(!like_a_key && text.len() <= 255, "a key or other long text stands where the {what} belongs");
+        let like_a_key =
+            quoted || (digits.len() > 12 && digits.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        ensure!(
+            !like_a_key && text.len() <= 255,
+            "a key or other long text stands where the {what} belongs"
+        );
         Ok(text)
     }
 
@@ -87,5 +91,9 @@ impl<'a> Statement<'a> {
 }
 
 pub fn one_of(what: &str, typed: &str, choices: &[&'static str]) -> Result<&'static str> {
-    choices.iter().copied().find(|&choice| choice == typed).ok_or_else(|| input::unknown(what, typed, choices))
+    choices
+        .iter()
+        .copied()
+        .find(|&choice| choice == typed)
+        .ok_or_else(|| input::unknown(what, typed, choices))
 }
