@@ -1,15 +1,24 @@
-//! The benchmarks: strategies that drive a [`Measurer`] and turn its trials into a result.
+//! The benchmarks: strategies that drive a [`Measurer`](crate::measure::Measurer) and turn its
+//! trials into a result.
 
+mod bench;
+mod classic;
+mod equilibrium;
+mod fast;
+mod repeat;
 mod settings;
+#[cfg(test)]
+mod tests;
+mod transcript;
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-
+pub use equilibrium::find_equilibrium;
+pub use repeat::merge_repeats;
 pub use settings::Settings;
+pub use transcript::Transcript;
 
-use crate::measure::Measurer;
-use crate::result::{Purpose, SearchResult, TrialRecord};
+use crate::result::{Purpose, TrialRecord};
 use crate::units::Pps;
 
 /// What a benchmark tells its observer as it goes.
@@ -25,19 +34,21 @@ pub enum Event<'a> {
         load: Pps,
         /// How long it lasts.
         duration: Duration,
+        /// The classic search's step.
+        step: Option<Pps>,
     },
     /// A trial has ended.
     Finished(&'a TrialRecord),
-    /// Something that the result will warn of, and that is worth knowing now.
+    /// What the classic search made of that trial, as a line in BSDRP's words.
+    Remark(&'a str),
+    /// A warning of the result, as soon as it is known.
     Warning(&'a str),
 }
 
-/// Probes the path, searches for the highest load forwarded, and names what limited it.
-pub fn find_equilibrium(
-    _: &mut dyn Measurer,
-    settings: &Settings,
-    _: &mut dyn FnMut(Event<'_>),
-) -> Result<SearchResult> {
-    settings.check()?;
-    bail!("the search is not part of this build")
+/// The median of `values`, if there are any.
+fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    let upper = values.get(values.len() / 2)?;
+    Some((values[(values.len() - 1) / 2] + upper) / 2.0)
 }

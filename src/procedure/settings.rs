@@ -115,9 +115,14 @@ impl Settings {
         Ok(())
     }
 
-    /// The link rate as given, with a bare number in the unit of the mode.
+    /// Reads a bare number as Kpps in router mode.
+    pub(crate) fn in_unit_of_mode(&self, rate: Rate) -> Rate {
+        if self.router_mode { rate.bare_as_kpps() } else { rate }
+    }
+
+    /// The link rate as given.
     pub(crate) fn stated_link(&self) -> Option<Rate> {
-        self.link.map(|rate| if self.router_mode { rate.bare_as_kpps() } else { rate })
+        self.link.map(|rate| self.in_unit_of_mode(rate))
     }
 
     /// The speed of the tester's link: as given, but never above that of a real port.

@@ -116,7 +116,7 @@ impl Model {
     }
 
     /// The curve at `offered`.
-    pub(super) fn forwarded(&self, offered: Mbps) -> Mbps {
+    pub(crate) fn forwarded(&self, offered: Mbps) -> Mbps {
         let curve = &self.curve_mbps;
         let next = curve.partition_point(|point| point.0 <= offered.0);
         let (x0, y0) = next.checked_sub(1).map_or((0.0, 0.0), |index| curve[index]);

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::units::{Family, Mbps};
+use crate::units::{Family, FrameMix, Mbps, Pps};
 use crate::wire::esp::{Cipher, Encapsulation, Mode};
 
 /// The tunnel between the gateways, as far as it is known.
@@ -47,5 +47,30 @@ impl Tunnel {
             udp: self.udp_encapsulation,
             mtu: self.mtu,
         }
+    }
+}
+
+/// The frames of a test, and the links that they cross.
+#[derive(Clone, Copy, Debug)]
+pub struct Path<'a> {
+    pub frames: &'a FrameMix,
+    pub family: Family,
+    /// The speed of the tester's link.
+    pub link: Mbps,
+    pub tunnel: &'a Tunnel,
+}
+
+impl Path<'_> {
+    pub fn line_rate(&self) -> Pps {
+        self.frames.line_rate(self.link)
+    }
+
+    pub fn tunnel_link(&self) -> Mbps {
+        self.tunnel.link.unwrap_or(self.link)
+    }
+
+    /// The rate at which `cipher` fills the link between the gateways.
+    pub fn ceiling(&self, cipher: Cipher) -> Pps {
+        self.tunnel.encapsulation(cipher, self.family).ceiling(self.frames, self.tunnel_link())
     }
 }

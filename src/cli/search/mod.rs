@@ -1,17 +1,21 @@
 //! The search, which runs when no command is named.
 
 mod flags;
+pub mod text;
 pub mod values;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use clap::Args;
 
 pub use flags::{FrameArgs, GoalArgs, PathArgs, SourceArgs};
 
 use super::Exit;
 use super::tester::TesterArgs;
-use crate::console;
-use crate::procedure::{self, Settings};
+use crate::measure::Measurer;
+use crate::procedure::{self, Event, Settings, Transcript};
+use crate::result::{SearchKind, SearchResult};
+use crate::units::Rate;
+use crate::{console, interrupt};
 
 #[derive(Args, Debug)]
 pub struct SearchArgs {
@@ -23,12 +27,94 @@ pub struct SearchArgs {
     source: SourceArgs,
     #[command(flatten)]
     goal: GoalArgs,
+    /// Search N times, and give the median with a confidence interval
+    #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Search",
+          value_parser = clap::value_parser!(u16).range(1..=1000))]
+    repeat: u16,
+    /// Exit with 3 if the result is below RATE; a bare number is Mb/s, or Kpps with -p
+    #[arg(long, value_name = "RATE", help_heading = "Output")]
+    expect: Option<Rate>,
+    /// Print one JSON document in place of the text
+    #[arg(long, help_heading = "Output")]
+    json: bool,
+}
+
+/// Prints a warning when it comes up.
+pub fn show_warning(event: Event<'_>) {
+    if let Event::Warning(warning) = event {
+        console::note(format_args!("Warning: {warning}"));
+    }
 }
 
 pub fn run(args: SearchArgs) -> Result<Exit> {
     let base = Settings { router_mode: args.frames.router_mode, ..Settings::default() };
     let settings = args.goal.settings(base)?;
     let mut measurer = args.source.open(&args.tester, args.frames.frames(args.tester.family())?)?;
-    console::say_json(&procedure::find_equilibrium(measurer.as_mut(), &settings, &mut |_| {})?)?;
+    let result = args.search(measurer.as_mut(), &settings)?;
+
+    let Some(found) = result.equilibrium else { bail!(result.reason.unwrap_or(result.verdict)) };
+    let frames = &measurer.setup().frames;
+    let expected = args.expect.map(|rate| settings.in_unit_of_mode(rate).pps(frames));
+    // One frame a second is let off, since trials send whole frames.
+    if let Some(expected) = expected.filter(|expected| found.pps.0 + 1.0 < expected.0) {
+        let expected = text::rate(crate::result::Throughput::new(expected, frames));
+        console::note(format_args!(
+            "The result, {}, is below the expected {expected}.",
+            text::rate(found)
+        ));
+        return Ok(Exit::BelowExpectation);
+    }
     Ok(Exit::Success)
+}
+
+impl SearchArgs {
+    /// Runs the search as often as asked, and prints it.
+    fn search(&self, measurer: &mut dyn Measurer, settings: &Settings) -> Result<SearchResult> {
+        let setup = measurer.setup().clone();
+        let say = |lines: Vec<String>| lines.iter().filter(|_| !self.json).for_each(console::say);
+        // The classic search keeps stdout to BSDRP's own lines.
+        let add = |lines: Vec<String>| match settings.search {
+            SearchKind::Classic if !self.json => lines.iter().for_each(console::note),
+            _ => say(lines),
+        };
+        say(Transcript::new(settings, &setup).header());
+        add(text::conditions(&setup));
+
+        let mut runs = Vec::new();
+        for number in
+            (1..=self.repeat).take_while(|&number| number == 1 || interrupt::signal().is_none())
+        {
+            if self.repeat > 1 {
+                add(vec![format!("Run {number} of {}", self.repeat)]);
+            }
+            let mut transcript = Transcript::new(settings, &setup);
+            let mut observer = |event: Event<'_>| {
+                show_warning(event);
+                say(transcript.event(event));
+            };
+            match procedure::find_equilibrium(measurer, settings, &mut observer) {
+                Ok(result) => runs.push(result),
+                Err(fault) if runs.is_empty() => return Err(fault),
+                Err(fault) => {
+                    let warning = format!("Run {number} failed, and no more were tried: {fault:#}");
+                    show_warning(Event::Warning(&warning));
+                    runs[0].warnings.push(warning);
+                    break;
+                }
+            }
+        }
+        let result = if self.repeat > 1 {
+            procedure::merge_repeats(runs, &setup.frames)
+        } else {
+            runs.pop()
+        };
+        let result = result.context("no search ran")?;
+
+        add(text::summary(&result, &setup));
+        say(Transcript::new(settings, &setup).ending(&result));
+        if self.json {
+            console::say_json(&result)?;
+        }
+        Ok(result)
+    }
 }

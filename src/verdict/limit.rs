@@ -1,0 +1,162 @@
+//! Names what held a result back.
+
+use super::{Fault, Path};
+use crate::result::LimitedBy;
+use crate::units::Pps;
+use crate::wire::esp::Cipher;
+
+/// A rate within this share of a link's ceiling has filled the link.
+const FULL_LINK: f64 = 0.01;
+/// With the cipher unknown, a rate must be closer than that to be more than chance.
+const SUSPICIOUS: f64 = 0.004;
+
+/// What limited a result.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub limited_by: LimitedBy,
+    pub sentence: String,
+}
+
+/// What the verdict needs to know of a trial.
+#[derive(Clone, Copy, Debug)]
+pub struct Trial {
+    /// The load that was put to the gateway.
+    pub load: Pps,
+    pub forwarded: Pps,
+    pub full: bool,
+    pub passed: bool,
+    pub fault: Option<Fault>,
+}
+
+/// The verdict on a search of which only the (offered, forwarded) rates are known.
+pub fn from_pairs(pairs: &[(Pps, Pps)], estimate: Pps, tolerance: f64, path: &Path) -> Verdict {
+    let trial = |&(load, forwarded): &(Pps, Pps)| {
+        let passed = forwarded >= load * (1.0 - tolerance);
+        Trial { load, forwarded, full: true, passed, fault: None }
+    };
+    judge(&pairs.iter().map(trial).collect::<Vec<_>>(), estimate, path)
+}
+
+/// The lowest failure that no trial as long as itself has passed above.
+fn bounding_failure(trials: &[Trial]) -> Option<&Trial> {
+    let overruled = |failed: &Trial| {
+        trials.iter().any(|t| t.passed && t.load >= failed.load && (t.full || !failed.full))
+    };
+    let standing = trials.iter().filter(|trial| !trial.passed && !overruled(trial));
+    standing.min_by(|a, b| a.load.0.total_cmp(&b.load.0))
+}
+
+/// The verdict on a search that ran to its end with `estimate`.
+pub fn judge(trials: &[Trial], estimate: Pps, path: &Path) -> Verdict {
+    let verdict = |limited_by, sentence| Verdict { limited_by, sentence };
+    let mbps = |rate| path.frames.mbps(rate);
+    let failure = bounding_failure(trials);
+    // A strict loss goal stops a little short of the rate that the failure above it reached.
+    let reached = failure.map_or(estimate, |t| t.forwarded.max(estimate).min(estimate * 1.02));
+    let on = |ceiling: Pps, margin: f64| {
+        reached >= ceiling * (1.0 - margin) && estimate <= ceiling * (1.0 + margin)
+    };
+
+    if let Some(cipher) = path.tunnel.cipher
+        && on(path.ceiling(cipher), FULL_LINK)
+    {
+        let sentence = format!(
+            "The tunnel's link is the limit: {cipher} fills {} at {} of these frames, so this is \
+             a lower bound for the gateway; use a faster link between the gateways.",
+            path.tunnel_link(),
+            mbps(path.ceiling(cipher)),
+        );
+        return verdict(LimitedBy::TunnelLink, sentence);
+    }
+    if (estimate / path.line_rate() - 1.0).abs() <= FULL_LINK {
+        let sentence = format!(
+            "The tester's link is the limit: {} of these frames fill {}, so this is a lower bound \
+             for the gateway; use smaller frames or faster ports, or raise -l if they are faster.",
+            mbps(path.line_rate()),
+            path.link,
+        );
+        return verdict(LimitedBy::Link, sentence);
+    }
+    let (limited_by, sentence) = match failure.map(|trial| trial.fault) {
+        Some(Some(Fault::Receiver)) => (
+            LimitedBy::Receiver,
+            "The tester's receiver is the limit: above this rate it dropped or paused frames that \
+             the gateway had forwarded, so this is a lower bound for the gateway; give the receive \
+             port more queues and larger rings (see `equilibrium doctor`)."
+                .to_owned(),
+        ),
+        Some(Some(Fault::BackPressure)) => (
+            LimitedBy::Device,
+            "The device (the DUT or something behind it) is the limit: above this rate it held the \
+             generator back with pause frames; turn flow control off to see its loss."
+                .to_owned(),
+        ),
+        Some(_) => {
+            let unnamed = Cipher::ALL.into_iter().filter(|_| path.tunnel.cipher.is_none());
+            let suspects: Vec<_> =
+                unnamed.filter(|&c| on(path.ceiling(c), SUSPICIOUS)).map(Cipher::name).collect();
+            (LimitedBy::Device, device_sentence(&suspects, path))
+        }
+        None if trials.iter().any(|trial| trial.fault == Some(Fault::Generator)) => (
+            LimitedBy::Generator,
+            "The generator is the limit: the gateway forwarded all that it could send, so this is \
+             a lower bound for the gateway; use larger frames, more queues or a faster tester (see \
+             `equilibrium doctor`)."
+                .to_owned(),
+        ),
+        None => (
+            LimitedBy::Unknown,
+            "No limit was found: no higher load failed, so this is a lower bound for the gateway; \
+             give the link's true speed with -l."
+                .to_owned(),
+        ),
+    };
+    verdict(limited_by, sentence)
+}
+
+fn device_sentence(suspects: &[&str], path: &Path) -> String {
+    if suspects.is_empty() {
+        return "The device (the DUT or something behind it) is the limit: it did not keep up \
+                with a higher load."
+            .to_owned();
+    }
+    format!(
+        "The DUT or something behind it is the limit, most likely the tunnel's link: this rate sits \
+         on the ceiling of {} over {}, so it may be a lower bound for the gateway; give --cipher \
+         to be sure.",
+        suspects.join(" or "),
+        path.tunnel_link(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::{Family, FrameMix, FrameSize, Mbps};
+    use crate::verdict::Tunnel;
+
+    fn verdict(capacity: f64, tunnel: Tunnel) -> Verdict {
+        let frames = FrameMix::from(FrameSize::new(542).unwrap());
+        let pps = |mbps: f64| frames.pps(Mbps(mbps));
+        let pairs = [500.0, 750.0, 1000.0].map(|load: f64| (pps(load), pps(load.min(capacity))));
+        let path =
+            Path { frames: &frames, family: Family::Ipv4, link: Mbps(1000.0), tunnel: &tunnel };
+        from_pairs(&pairs, pps(capacity), 0.01, &path)
+    }
+
+    #[test]
+    fn a_rate_on_a_ceiling_is_the_links() {
+        let gcm = Tunnel { cipher: Some(Cipher::AesGcm128), ..Tunnel::default() };
+        assert_eq!(verdict(872.0, gcm).limited_by, LimitedBy::TunnelLink);
+        assert_eq!(verdict(850.0, gcm).limited_by, LimitedBy::Device);
+        let roomy = Tunnel { link: Some(Mbps(10_000.0)), ..gcm };
+        assert_eq!(verdict(872.0, roomy).limited_by, LimitedBy::Device);
+        assert_eq!(verdict(957.0, roomy).limited_by, LimitedBy::Link);
+    }
+
+    #[test]
+    fn without_a_cipher_a_known_ceiling_is_pointed_out() {
+        assert!(verdict(872.0, Tunnel::default()).sentence.contains("ceiling of aes-gcm-128"));
+        assert!(!verdict(860.0, Tunnel::default()).sentence.contains("ceiling"));
+    }
+}
