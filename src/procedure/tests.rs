@@ -50,7 +50,7 @@ fn curves() -> impl Strategy<Value = Value> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn any_curve_is_measured_within_two_percent(curve in curves(), hint in proptest::option::of(10.0..1e6_f64)) {

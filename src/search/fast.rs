@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Observation;
 use crate::units::Pps;
 
-/// A short trial is stretched until it carries this many frames.
+/// A short trial is stretched, up to three seconds, until it carries this many frames.
 const FRAMES_PER_SHORT_TRIAL: f64 = 500.0;
 /// The search goes no lower than a full trial of this many frames, nor needs more than 100 pps.
 const FRAMES_PER_FULL_TRIAL: f64 = 1000.0;
@@ -90,7 +90,7 @@ impl Fast {
 
     fn short(&self, load: Pps) -> Duration {
         let full = self.full.as_secs_f64();
-        let seconds = (full / 10.0).clamp(0.5, 1.0).max(FRAMES_PER_SHORT_TRIAL / load.0);
+        let seconds = (FRAMES_PER_SHORT_TRIAL / load.0).min(3.0).max((full / 10.0).clamp(0.5, 1.0));
         if seconds > full / 2.0 { self.full } else { Duration::from_secs_f64(seconds) }
     }
 }
@@ -178,8 +178,8 @@ impl<'a> View<'a> {
             return Want::Nothing;
         }
         let least_drop = (self.width * 2_f64.powi(self.failed.len() as i32 - 1)).min(0.9);
-        let guided = lowest.forwarded.0 * (1.0 + self.aim());
-        let guided = if guided > 0.0 { guided } else { lowest.load.0 / 10.0 };
+        // What a flooded gateway forwards says little, and slow trials take long.
+        let guided = (lowest.forwarded.0 * (1.0 + self.aim())).max(lowest.load.0 / 30.0);
         Want::Short(guided.min(lowest.load.0 * (1.0 - least_drop)))
     }
 

@@ -6,6 +6,7 @@ pub mod esp;
 pub mod flows;
 pub mod lab_addresses;
 pub mod mac;
+pub mod mix;
 pub mod stream;
 pub mod tag;
 pub mod tally;

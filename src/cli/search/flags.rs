@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use serde::Serialize;
 
 use super::values;
 use crate::cli::tester::TesterArgs;
+use crate::evidence::DutCounters;
 use crate::measure::{Direction, Measurer};
 use crate::procedure::Settings;
 use crate::result::SearchKind;
@@ -16,6 +18,7 @@ use crate::units::{Family, FrameMix, FrameSize, Mbps, Rate};
 use crate::verdict::Tunnel;
 use crate::wire::esp::{Cipher, Mode};
 use crate::wire::flows::Flows;
+use crate::wire::mix;
 
 const DEFAULT_PAYLOAD_BYTES: u64 = 500;
 
@@ -40,7 +43,7 @@ pub struct FrameArgs {
 impl FrameArgs {
     pub fn frames(&self, family: Family) -> Result<FrameMix> {
         if let Some(mix) = &self.imix {
-            return values::imix(mix, family);
+            return mix::imix(mix, family);
         }
         Ok(match self.payload {
             None if self.router_mode => FrameSize::smallest(family),
@@ -141,7 +144,7 @@ impl GoalArgs {
 }
 
 // What counts the frames, if not the receive port.
-#[derive(Args, Clone, Debug)]
+#[derive(Args, Clone, Debug, Serialize)]
 #[command(next_help_heading = "Without a receive port")]
 pub struct SourceArgs {
     /// Measure a modelled gateway, in virtual time and with no ports
@@ -180,6 +183,20 @@ impl SourceArgs {
             tester.transmit.is_some(),
             "no transmit port: give -t IF and -r IF, or try `equilibrium demo`; --help lists all flags"
         );
+        if let (Some(host), Some(receive), Some(transmit)) =
+            (&self.counters_host, &self.receive_counter, &self.transmit_counter)
+        {
+            ensure!(
+                tester.receive.is_none(),
+                "-D counts in place of a receive port: drop -r or -D"
+            );
+            ensure!(
+                direction == Direction::Forward,
+                "the DUT's counters measure one direction: drop -D"
+            );
+            let sender = tester.open(flows, frames, direction)?;
+            return Ok(Box::new(DutCounters::new(sender, host, receive, transmit)?));
+        }
         ensure!(
             tester.receive.is_some(),
             "no receive port: give -r IF, or -D, -R and -T to count with the DUT's counters"
