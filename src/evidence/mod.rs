@@ -12,9 +12,10 @@ mod record;
 mod snapshot;
 mod witness;
 
-pub use activity::Activity;
 pub use counters::DutCounters;
 pub use judge::SATURATED;
 pub use observer::{Observer, on_each};
-pub use record::{CoreUse, CpuTime, Encryption, Evidence, GatewayEvidence, Machine};
+#[cfg(test)]
+pub use record::SaUse;
+pub use record::{CpuTime, Encryption, Evidence, GatewayEvidence, Machine};
 pub use witness::{Witness, search_under_plan};

@@ -82,6 +82,27 @@ pub struct Machine {
     pub tuned_profile: Option<String>,
 }
 
+impl Machine {
+    /// What is known of it, as names and values for a reader.
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let cpu = self.cpu.as_deref().unwrap_or("unknown");
+        let mut facts =
+            vec![("OS", self.os.clone()), ("CPU", format!("{cpu}, {} logical", self.cpus))];
+        facts.extend(self.governor.clone().map(|governor| ("Governor", governor)));
+        facts.extend(self.nics.iter().map(|nic| ("NIC", nic.describe())));
+        facts.extend(self.crypto_drivers.iter().map(|driver| ("Crypto driver", driver.clone())));
+        let or = |count: Option<u64>, absent: &str| {
+            count.map_or(absent.into(), |count| count.to_string())
+        };
+        facts.extend([
+            ("Firewall rules", or(self.firewall_rules, "unknown")),
+            ("Tracked connections", or(self.conntrack_entries, "not loaded")),
+            ("tuned", self.tuned_profile.clone().unwrap_or("not running".into())),
+        ]);
+        facts
+    }
+}
+
 /// One network port.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -96,6 +117,23 @@ pub struct Nic {
     pub numa_node: Option<u32>,
     /// Which of TSO, GSO, GRO, LRO and ESP offload are on.
     pub offloads: Vec<String>,
+}
+
+impl Nic {
+    fn describe(&self) -> String {
+        let offloads = Some(self.offloads.join(" ")).filter(|names| !names.is_empty());
+        let parts = [
+            Some(self.name.clone()),
+            self.model.clone(),
+            self.driver.as_ref().map(|driver| format!("driver {driver}")),
+            self.speed_mbps.map(|speed| format!("{speed} Mb/s")),
+            self.mtu.map(|mtu| format!("MTU {mtu}")),
+            self.receive_queues.map(|queues| format!("receive queues: {queues}")),
+            self.numa_node.map(|node| format!("NUMA node {node}")),
+            offloads.map(|names| format!("{names} on")),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    }
 }
 
 /// How one logical CPU spent the time under load.

@@ -1,7 +1,16 @@
 //! Host-to-host IPsec: what applications get between two machines, measured with iperf3.
+//!
+//! The DUT runs the clients and the reference endpoint the servers.
 
+mod assess;
+mod iperf;
+mod layout;
+mod programs;
+mod report;
 mod result;
 mod settings;
+mod study;
 
-pub use result::{HostsPoint, HostsResult};
-pub use settings::HostsPlan;
+pub use report::{overview, report};
+pub use result::HostsResult;
+pub use study::Study;

@@ -4,8 +4,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::settings::Protocol;
+use crate::dut::Vpn;
 use crate::evidence::{CpuTime, Encryption, GatewayEvidence};
 use crate::measure::Direction;
+use crate::plan::Plan;
+use crate::tuning::CpuSet;
 use crate::units::{Family, Mbps};
 use crate::wire::esp::Cipher;
 
@@ -25,12 +28,51 @@ pub struct HostsPoint {
     pub sas: u16,
 }
 
+impl HostsPoint {
+    /// Its name as a series, such as `aes-gcm-128.ipv4.14sa.tcp.forward.1stream`.
+    pub fn name(&self) -> String {
+        let Self { protocol, streams, sas, .. } = self;
+        let (cipher, family) = (self.cipher_name(), self.family.to_string().to_lowercase());
+        format!("{cipher}.{family}.{sas}sa.{protocol}.{}.{streams}stream", self.direction_name())
+    }
+
+    pub fn cipher_name(&self) -> &'static str {
+        self.cipher.map_or("clear", Cipher::name)
+    }
+
+    pub fn direction_name(&self) -> &'static str {
+        match self.direction {
+            Direction::Forward => "forward",
+            Direction::Reverse => "reverse",
+            Direction::Both => "both",
+        }
+    }
+
+    /// What its rates count.
+    pub fn unit(&self) -> String {
+        format!("Mb/s of {} payload", self.protocol.to_string().to_uppercase())
+    }
+
+    /// `plan` with this point's SAs.
+    pub fn plan(&self, plan: &Plan) -> Plan {
+        let mut plan = plan.clone();
+        let tunnel = &mut plan.tunnel;
+        (tunnel.family, tunnel.sas, tunnel.dual_stack) = (self.family, self.sas.into(), false);
+        match self.cipher {
+            Some(cipher) => tunnel.cipher = cipher,
+            None => tunnel.vpn = Vpn::Clear,
+        }
+        plan
+    }
+}
+
 /// One run of one point.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HostsResult {
     pub format: u32,
     pub point: HostsPoint,
-    pub seconds: f64,
+    /// How long was counted.
+    pub seconds: u16,
     /// Payload that arrived, over all SAs and both directions.
     pub payload_mbps: Mbps,
     /// TCP segments sent again; null for UDP.
@@ -56,7 +98,9 @@ pub struct SaThroughput {
 pub struct HostUse {
     pub iperf3_version: String,
     /// The CPUs that each iperf3 process was held to.
-    pub iperf3_cpus: Vec<crate::tuning::CpuSet>,
+    pub iperf3_cpus: Vec<CpuSet>,
+    /// Whether an iperf3 process had no CPU time left, so that the result is a lower bound.
+    pub iperf3_saturated: bool,
     /// Summed over all CPUs.
     pub cpu_cores: CpuTime,
     #[serde(flatten)]

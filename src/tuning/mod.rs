@@ -92,16 +92,18 @@ pub fn describe(host: &Host, os: Os, interfaces: &[&str]) -> Result<Vec<String>>
     Ok(lines)
 }
 
-/// The CPUs for programs that use `interface`, best first, once `plan` is in force.
+/// The CPUs for programs that use `interface`, best first: those that `plan` leaves free, and all
+/// those of its node.
 pub fn application_cpus(
     host: &Host,
     os: Os,
     interface: &str,
     plan: Option<&PinningPlan>,
-) -> Result<Vec<u32>> {
+) -> Result<[Vec<u32>; 2]> {
     let survey = survey(host, os, &[interface])?;
     let placement = plan.map(|plan| placement::place(survey.topology(), plan)).transpose()?;
-    Ok(placement::application_cpus(survey.topology(), placement.as_ref()))
+    Ok([placement.as_ref(), None]
+        .map(|taken| placement::application_cpus(survey.topology(), taken)))
 }
 
 fn survey(host: &Host, os: Os, interfaces: &[&str]) -> Result<Box<dyn Survey>> {
