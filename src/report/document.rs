@@ -10,7 +10,7 @@ const MAX_CHARTS_IN_A_ROW: usize = 24;
 /// A page, built from top to bottom.
 #[derive(Debug, Default)]
 pub struct Document {
-    pub(super) title: String,
+    pub title: String,
     pub(super) blocks: Vec<Block>,
     charts: usize,
 }
@@ -90,6 +90,15 @@ impl Document {
             self.paragraph(format!(
                 "{undrawn} more graphs of this kind are not drawn. The CSV files have every number."
             ));
+        }
+    }
+
+    /// The same, beside the charts just drawn.
+    pub(super) fn more_charts(&mut self, name: &str, charts: impl IntoIterator<Item = impl Chart>) {
+        self.charts(name, charts);
+        if let [.., Block::Figures(earlier), Block::Figures(later)] = &mut self.blocks[..] {
+            earlier.append(later);
+            self.blocks.pop();
         }
     }
 

@@ -1,13 +1,16 @@
 //! Stored results as text, tables and graphs. Nothing here measures.
 
+pub mod bsdrp;
 mod chart;
+pub mod compare;
 mod document;
 mod folder;
+pub mod gateway;
 mod html;
 mod markdown;
 mod series;
 
 pub use chart::{Bar, BarChart, Chart, Line, LineChart, Mark, StackChart};
-pub use document::{Document, Table};
+pub use document::{Document, Table, one_line};
 pub use folder::Report;
 pub use series::{Series, Spread, figure};

@@ -4,16 +4,19 @@ use std::collections::HashSet;
 use std::hash::Hash;
 
 use anyhow::{Result, ensure};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::sizes::{SizeLayer, SizeList};
+use crate::input;
 use crate::measure::Direction;
+use crate::result::SearchKind;
 use crate::units::Family;
 use crate::wire::esp::Cipher;
 
 /// The most points, which is series times repeats, in one result folder.
 pub const MAX_POINTS: usize = 100_000;
 const MAX_NAME_CHARS: usize = 80;
+const DIRECTIONS: [Direction; 3] = [Direction::Forward, Direction::Reverse, Direction::Both];
 
 /// Every combination of the lists is measured. An empty list keeps the rest of the plan's value.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,14 +29,66 @@ pub struct SweepPlan {
     pub sizes: SizeList,
     pub sizes_are: SizeLayer,
     pub ciphers: Vec<Cipher>,
+    #[serde(deserialize_with = "families")]
     pub families: Vec<Family>,
     pub sa_counts: Vec<u32>,
+    #[serde(deserialize_with = "directions")]
     pub directions: Vec<Direction>,
     /// `[false, true]` measures without and with the plan's pinning.
     pub pinning: Vec<bool>,
     #[serde(rename = "variant", alias = "variants")]
     pub variants: Vec<Variant>,
     pub repeats: Option<u32>,
+    pub search: Option<SearchKind>,
+    pub trial_seconds: Option<Written>,
+    pub tolerance: Option<Written>,
+    pub loss: Option<Written>,
+    pub latency: Option<Written>,
+}
+
+/// A value that reads as its flag does, whether the plan has a number, a string or a list.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "a number, a string or a list of them")]
+pub enum Written {
+    Number(f64),
+    Text(String),
+    List(Vec<Written>),
+}
+
+impl Written {
+    /// As it would be typed after a flag.
+    pub fn text(&self) -> String {
+        match self {
+            Self::Number(number) => number.to_string(),
+            Self::Text(text) => text.clone(),
+            Self::List(items) => items.iter().map(Self::text).collect::<Vec<_>>().join(","),
+        }
+    }
+}
+
+fn families<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Family>, D::Error> {
+    chosen(from, "address family", &[("ipv4", Family::Ipv4), ("ipv6", Family::Ipv6)])
+}
+
+fn directions<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Direction>, D::Error> {
+    chosen(from, "direction", &DIRECTIONS.map(|direction| (direction_name(direction), direction)))
+}
+
+fn chosen<'de, D: Deserializer<'de>, T: Copy>(
+    from: D,
+    what: &str,
+    choices: &[(&str, T)],
+) -> Result<Vec<T>, D::Error> {
+    let choose = |name: &String| input::choose(what, name, choices).map_err(de::Error::custom);
+    Vec::<String>::deserialize(from)?.iter().map(choose).collect()
+}
+
+pub fn direction_name(direction: Direction) -> &'static str {
+    match direction {
+        Direction::Forward => "forward",
+        Direction::Reverse => "reverse",
+        Direction::Both => "both",
+    }
 }
 
 /// A state of the lab that the user's own commands bring about, such as another kernel.

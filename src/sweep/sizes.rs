@@ -5,8 +5,10 @@ use std::str::FromStr;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::Written;
 use crate::input;
 use crate::units::{Family, FrameMix, FrameSize};
+use crate::wire::mix::{imix, standard_frame};
 
 /// The most sizes in one list.
 const MAX_SIZES: usize = 10_000;
@@ -40,7 +42,6 @@ enum Entry {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Written", into = "Written")]
 pub struct SizeList {
-    text: String,
     entries: Vec<Entry>,
 }
 
@@ -91,10 +92,8 @@ impl Size {
                 FrameSize::new(u64::from(bytes) + u64::from(headers))?
             }
             Self::Exactly(SizeLayer::Frame, bytes) => FrameSize::from_bytes_with_fcs(bytes.into())?,
-            Self::Rfc2544(bytes) => {
-                FrameSize::from_bytes_with_fcs(bytes.into())?.max(FrameSize::smallest(family))
-            }
-            Self::Imix => anyhow::bail!("IMIX"),
+            Self::Rfc2544(bytes) => standard_frame(bytes.into(), family)?,
+            Self::Imix => return imix("simple", family),
         };
         let smallest = FrameSize::smallest(family);
         ensure!(
@@ -126,7 +125,7 @@ impl FromStr for SizeList {
             }
             ensure!(entries.len() <= MAX_SIZES, "a sweep takes at most {MAX_SIZES} sizes");
         }
-        Ok(Self { text: text.to_owned(), entries })
+        Ok(Self { entries })
     }
 }
 
@@ -142,25 +141,6 @@ fn range(item: &str) -> Option<impl Iterator<Item = u16>> {
     Some((first..=last).step_by(step.into()))
 }
 
-/// The ways to write sizes in a plan.
-#[derive(Serialize, Deserialize)]
-#[serde(untagged, expecting = "sizes like [64, 512, \"600-1400/200\", \"imix\"]")]
-enum Written {
-    Number(u64),
-    Text(String),
-    List(Vec<Written>),
-}
-
-impl Written {
-    fn text(self) -> String {
-        match self {
-            Self::Number(bytes) => bytes.to_string(),
-            Self::Text(text) => text,
-            Self::List(items) => items.into_iter().map(Self::text).collect::<Vec<_>>().join(","),
-        }
-    }
-}
-
 impl TryFrom<Written> for SizeList {
     type Error = anyhow::Error;
 
@@ -171,7 +151,12 @@ impl TryFrom<Written> for SizeList {
 
 impl From<SizeList> for Written {
     fn from(list: SizeList) -> Self {
-        Self::Text(list.text)
+        let items = list.entries.iter().filter_map(|entry| match *entry {
+            Entry::Bytes(bytes) => Some(bytes.to_string()),
+            Entry::Rfc2544(bytes) => (bytes == RFC2544_FRAMES[0]).then(|| "rfc2544".to_owned()),
+            Entry::Imix => Some("imix".to_owned()),
+        });
+        Self::Text(items.collect::<Vec<_>>().join(","))
     }
 }
 

@@ -19,6 +19,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::MAX_POINTS;
+use super::scrub::{scrub, without_keys};
 use crate::{input, interrupt};
 
 /// The version of the folder's layout and of its files.
@@ -65,10 +66,9 @@ pub struct Manifest {
 impl Manifest {
     /// A run that begins now. The title, description and repeats may change when it resumes.
     pub fn new(kind: Kind, series: Vec<String>, repeats: u32, mut settings: Value) -> Self {
+        scrub(&mut settings);
         let mut identity = serde_json::json!([kind, series, settings]);
         identity.sort_all_objects();
-        drop_nulls(&mut identity);
-        drop_nulls(&mut settings);
         let arguments = std::env::args_os().skip(1);
         Self {
             format: FORMAT,
@@ -94,18 +94,6 @@ impl Manifest {
     /// How many points a finished run has.
     pub fn points(&self) -> usize {
         self.series.len().saturating_mul(self.repeats as usize)
-    }
-}
-
-/// An unset option is left out, so that a later version may add options and still resume.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
     }
 }
 
@@ -141,7 +129,7 @@ impl<T> Point<T> {
 pub struct Store {
     folder: PathBuf,
     manifest: Manifest,
-    _lock: Flock<File>,
+    lock: Flock<File>,
 }
 
 impl Store {
@@ -190,13 +178,13 @@ impl Store {
                 "{shown} holds other files and no {MANIFEST}: give a new or empty --out"
             ),
         }
-        let store = Self { folder: folder.to_owned(), manifest, _lock: lock };
+        let store = Self { folder: folder.to_owned(), manifest, lock };
         if earlier.as_ref() != Some(&store.manifest) {
             store.write(Path::new(MANIFEST), &serde_json::to_vec_pretty(&store.manifest)?)?;
         }
         fs::create_dir_all(folder.join(POINTS))
             .with_context(|| format!("cannot write to {shown}"))?;
-        store._lock.sync_all()?;
+        store.lock.sync_all()?;
         Ok(store)
     }
 
@@ -231,7 +219,7 @@ impl Store {
             repeat,
             started: timestamp(started),
             seconds: started.elapsed().unwrap_or_default().as_millis() as f64 / 1e3,
-            error,
+            error: error.as_deref().map(without_keys),
             data,
         };
         self.write(&point_path(series, repeat), &serde_json::to_vec(&point)?)

@@ -1,0 +1,249 @@
+//! What the page and the README say, in order.
+
+use super::{Entry, Results, graphs, grouped, limit_words};
+use crate::evidence::{GatewayEvidence, Machine};
+use crate::report::compare::{self, Comparison, Criteria};
+use crate::report::{Document, Series, Spread, Table, figure};
+use crate::result::{LatencyResult, LimitedBy};
+use crate::sweep::Dimension;
+
+/// The longest list of remarks. `runs.csv` has the verdict of every run.
+const MAX_REMARKS: usize = 40;
+const MAX_VARIANTS_COMPARED: usize = 16;
+
+pub fn document(results: &Results, entries: &[&Entry], series: &[Series]) -> Document {
+    let mut page = Document::new(&results.title);
+    results.introduction.iter().for_each(|text| page.paragraph(text));
+    page.warnings(shortened(results.gaps.clone()));
+
+    page.heading("Throughput");
+    page.paragraph(headline(entries));
+    page.charts("throughput", graphs::bars(entries));
+    page.table(throughput_table(entries));
+    if let Some(table) = loss_table(entries) {
+        page.paragraph("The highest load within each loss ratio:");
+        page.table(table);
+    }
+    variants(&mut page, entries, series);
+
+    if let Some(chart) = graphs::mbps_by_size(entries) {
+        page.heading("Frame size");
+        page.charts("size-mbps", [chart]);
+        page.more_charts("size-pps", graphs::pps_by_size(entries));
+    }
+    if let Some(chart) = graphs::by_sas(entries) {
+        page.heading("Number of SAs");
+        page.charts("sas", [chart]);
+    }
+    let runs = || entries.iter().flat_map(|entry| &entry.runs);
+    if runs().any(|run| !run.curve.is_empty()) {
+        page.heading("Under overload");
+        page.charts("load", graphs::load_curves(entries));
+    }
+    if let Some(first) = runs().find_map(|run| run.latency.first()) {
+        page.heading("Latency");
+        page.paragraph(format!("Time stamps: {}.", first.latency.stamped.trim_end_matches('.')));
+        page.charts("latency", graphs::latency(entries));
+        page.table(latency_table(entries));
+    }
+    let cores = graphs::cores(entries);
+    if !cores.is_empty() {
+        page.heading("CPU");
+        page.charts("cpu", cores);
+    }
+
+    page.heading("What limited each result");
+    page.list(remarks(entries, |entry| entry.typical_run().map(|run| &run.verdict).into_iter().collect()));
+    page.warnings(remarks(entries, |entry| entry.runs.iter().flat_map(|run| &run.warnings).collect()));
+
+    page.heading("Hardware");
+    match hardware(entries) {
+        facts if facts.is_empty() => page.paragraph("The gateways' hardware was not recorded."),
+        facts => page.facts(facts),
+    }
+    page.heading("Set-up");
+    page.facts([results.setup.clone(), conditions(entries)].concat());
+    if !results.configuration.is_empty() {
+        page.heading("Configuration");
+        results.configuration.iter().for_each(|(name, text)| page.code(name, text));
+    }
+    page
+}
+
+fn headline(entries: &[&Entry]) -> String {
+    let mut text = "The equilibrium is the highest load forwarded within the loss tolerance. \
+                    Bit rates count Ethernet frames without their FCS."
+        .to_owned();
+    let bounds = entries.iter().filter(|entry| entry.is_lower_bound()).count();
+    if bounds > 0 {
+        text += &format!(
+            " In {bounds} of {} series something other than the device was the limit: \
+             such a figure, marked ≥, is a lower bound.",
+            entries.len()
+        );
+    }
+    text
+}
+
+fn throughput_table(entries: &[&Entry]) -> Table {
+    let units = grouped(entries, |entry| entry.unit());
+    let one_unit = if let [(unit, _)] = units[..] { Some(unit) } else { None };
+    let median = one_unit.map_or("Median".to_owned(), |unit| format!("Median ({unit})"));
+    let mut table = Table::new([
+        "Series", &median, "Unit", "Limited by", "Min", "Max", "Rate (pps)", "Frame (bytes)", "Runs",
+    ]);
+    for entry in entries {
+        let Some(spread) = entry.spread(|run| Some(run.value)) else { continue };
+        let (limit, runs) = (entry.limit(), entry.runs.len());
+        let limited = entry.runs.iter().filter(|run| run.limit() == limit).count();
+        let share = if limited < runs { format!(" ({limited} of {runs})") } else { String::new() };
+        let pps = entry.spread(|run| Some(run.throughput?.pps.0));
+        table.row([
+            entry.name.clone(),
+            format!("{}{}", if entry.is_lower_bound() { "≥ " } else { "" }, figure(spread.median)),
+            if one_unit.is_some() { "" } else { entry.unit() }.to_owned(),
+            format!("{}{share}", limit_words(limit)),
+            figure(spread.minimum),
+            figure(spread.maximum),
+            pps.map(|pps| figure(pps.median.round())).unwrap_or_default(),
+            entry.frame_bytes.map(|bytes| bytes.to_string()).unwrap_or_default(),
+            runs.to_string(),
+        ]);
+    }
+    table.without_empty_columns()
+}
+
+fn loss_table(entries: &[&Entry]) -> Option<Table> {
+    let mut table = Table::new(["Series", "Loss (%)", "Median (Mb/s)", "Min", "Max", "Runs"]);
+    for entry in entries {
+        let results = entry.runs.iter().flat_map(|run| &run.loss_ratios);
+        for (ratio, results) in grouped(results, |result| result.loss_ratio.to_bits()) {
+            let found: Vec<f64> = results.iter().filter_map(|r| Some(r.throughput?.mbps.0)).collect();
+            let spread = Spread::of(found.iter().copied());
+            let [median, minimum, maximum] = spread.map_or_else(
+                || ["–"; 3].map(String::from),
+                |spread| [spread.median, spread.minimum, spread.maximum].map(figure),
+            );
+            let (ratio, runs) = (figure(100.0 * f64::from_bits(ratio)), found.len().to_string());
+            table.row([entry.name.clone(), ratio, median, minimum, maximum, runs]);
+        }
+    }
+    (!table.rows.is_empty()).then_some(table)
+}
+
+fn latency_table(entries: &[&Entry]) -> Table {
+    let mut table = Table::new([
+        "Series", "Load (%)", "Median (µs)", "99% (µs)", "99.9% (µs)", "Jitter (µs)", "Tester's floor (µs)",
+    ]);
+    let columns: [fn(&LatencyResult) -> f64; 5] = [
+        |result| result.latency.delay_us.p50,
+        |result| result.latency.delay_us.p99,
+        |result| result.latency.delay_us.p999,
+        |result| result.latency.jitter_us.p50,
+        |result| result.latency.floor_us,
+    ];
+    for entry in entries {
+        for (share, results) in graphs::latencies(entry) {
+            let medians = columns.iter().filter_map(|of| Spread::of(results.iter().copied().map(of)));
+            let cells = medians.map(|spread| figure(spread.median));
+            table.row([entry.name.clone(), figure(share)].into_iter().chain(cells));
+        }
+    }
+    table
+}
+
+/// Holds each variant against the first.
+fn variants(page: &mut Document, entries: &[&Entry], series: &[Series]) {
+    let named = entries.iter().filter_map(|entry| entry.labels.0.get(&Dimension::Variant));
+    let variants: Vec<&String> = grouped(named, |&name| name).iter().map(|group| group.0).collect();
+    let [first, others @ ..] = &variants[..] else { return };
+    let baseline = compare::of_variant(series, first);
+    for (other, number) in others.iter().take(MAX_VARIANTS_COMPARED).zip(1..) {
+        page.heading(format!("{other} against {first}"));
+        let series = compare::of_variant(series, other);
+        Comparison::new((first, &baseline), (other, &series), Criteria::DEFAULT)
+            .add_to(page, &format!("variant{number}"));
+    }
+}
+
+/// Each different remark once, after the series that it is about.
+fn remarks<'a>(entries: &[&'a Entry], of: fn(&'a Entry) -> Vec<&'a String>) -> Vec<String> {
+    // What the device did not limit comes first, so that it survives the shortening.
+    let mut entries = entries.to_vec();
+    entries.sort_by_key(|entry| entry.limit() == LimitedBy::Device);
+    let pairs = entries.iter().flat_map(|entry| of(entry).into_iter().map(|text| (text, &entry.name)));
+    let lines = grouped(pairs, |&(text, _)| text).into_iter().map(|(text, pairs)| {
+        let mut names: Vec<&str> = pairs.iter().map(|(_, name)| name.as_str()).collect();
+        names.dedup();
+        let all = names.len() == entries.len() && names.len() > 1;
+        format!("{}: {text}", if all { "Every series".to_owned() } else { compare::some(&names) })
+    });
+    shortened(lines.collect())
+}
+
+fn shortened(mut lines: Vec<String>) -> Vec<String> {
+    if lines.len() > MAX_REMARKS {
+        let more = lines.split_off(MAX_REMARKS).len();
+        lines.push(format!("And {more} more."));
+    }
+    lines
+}
+
+/// Each name once, with every value that it took.
+fn gathered(facts: impl Iterator<Item = (String, String)>) -> Vec<(String, String)> {
+    let names = grouped(facts.filter(|(_, value)| !value.is_empty()), |(name, _)| name.clone());
+    let joined = |(name, facts): (String, Vec<(String, String)>)| {
+        let values = grouped(&facts, |(_, value)| value.as_str());
+        (name, compare::some(&values.iter().map(|group| group.0).collect::<Vec<_>>()))
+    };
+    names.into_iter().map(joined).collect()
+}
+
+fn conditions(entries: &[&Entry]) -> Vec<(String, String)> {
+    let all = entries.iter().flat_map(|entry| &entry.conditions);
+    gathered(all.map(|(name, value)| {
+        let mut name = name.trim_start_matches("the ").to_owned();
+        name[..1].make_ascii_uppercase();
+        (name, value.clone())
+    }))
+}
+
+fn hardware(entries: &[&Entry]) -> Vec<(String, String)> {
+    let systems = entries.iter().filter_map(|entry| entry.system.clone());
+    let evidence = entries.iter().filter_map(|entry| entry.typical_run()?.evidence.as_ref());
+    let machines = evidence.flat_map(|evidence| &evidence.gateways).flat_map(machine_facts);
+    gathered(systems.map(|system| ("DUT system".to_owned(), system)).chain(machines))
+}
+
+fn machine_facts(gateway: &GatewayEvidence) -> Vec<(String, String)> {
+    let role = if gateway.role == "dut" { "DUT" } else { "Reference" };
+    let Machine { os, cpu, cpus, governor, nics, crypto_drivers, .. } = &gateway.machine;
+    let Machine { firewall_rules, conntrack_entries, tuned_profile, .. } = &gateway.machine;
+    let known = |parts: &[Option<String>]| parts.iter().flatten().cloned().collect::<Vec<_>>().join(", ");
+    let processor = [
+        cpu.clone(),
+        Some(format!("{cpus} logical CPU{}", if *cpus == 1 { "" } else { "s" })),
+        governor.as_ref().map(|name| format!("{name} governor")),
+    ];
+    let settings = [
+        firewall_rules.map(|rules| format!("{rules} firewall rules")),
+        conntrack_entries.map(|_| "connection tracking loaded".to_owned()),
+        tuned_profile.as_ref().map(|name| format!("tuned profile {name}")),
+    ];
+    let mut facts = vec![("system".to_owned(), os.clone()), ("CPU".to_owned(), known(&processor))];
+    facts.extend(nics.iter().map(|nic| {
+        let parts = [
+            nic.model.clone(),
+            nic.driver.clone(),
+            nic.speed_mbps.map(|speed| format!("{speed} Mb/s")),
+            nic.mtu.map(|mtu| format!("MTU {mtu}")),
+            nic.receive_queues.map(|queues| format!("receive queues: {queues}")),
+            nic.numa_node.map(|node| format!("NUMA node {node}")),
+            (!nic.offloads.is_empty()).then(|| format!("offloads: {}", nic.offloads.join(" "))),
+        ];
+        (format!("port {}", nic.name), known(&parts))
+    }));
+    facts.extend(crypto_drivers.iter().map(|driver| ("crypto".to_owned(), driver.clone())));
+    facts.push(("settings".to_owned(), known(&settings)));
+    facts.into_iter().map(|(name, value)| (format!("{role} {name}"), value)).collect()
+}
