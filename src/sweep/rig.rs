@@ -10,6 +10,7 @@ use super::matrix::Configuration;
 use super::{Bench, Case, Measurement, Step, Variant};
 use crate::dut::shell::quote;
 use crate::dut::{Host, Vpn};
+use crate::evidence;
 use crate::measure::{Direction, Measurer};
 use crate::plan::{ApplyOptions, Deployment, Plan};
 use crate::procedure::{self, Event, Settings, Transcript};
@@ -206,7 +207,7 @@ impl<'a> Bench<'a> for Rig<'a> {
             })
         };
         let searched = match &mut self.deployment {
-            Some((_, deployment)) => SEARCH_UNDER_PLAN,
+            Some((_, deployment)) => evidence::search_under_plan(&plan, deployment, measurer.as_mut(), search),
             None => search(measurer.as_mut()),
         };
         self.open = Some(((flows, case.direction), measurer));

@@ -1,0 +1,84 @@
+//! Result folders for the tests of sweeps and reports.
+
+#![allow(dead_code, reason = "each test binary uses its own part of this module")]
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::common;
+
+/// A gateway that forwards 60,000 frames a second, or 600 Mb/s if that is less.
+pub const MODEL: &str = r#"{"curve_mbps": [[600, 600]], "max_pps": 60000, "noise": 0.004}"#;
+
+/// A working directory that is removed on drop. It holds [`MODEL`] as `model.json`.
+pub struct Desk(tempfile::TempDir);
+
+impl Desk {
+    pub fn new() -> Self {
+        let desk = Self(tempfile::tempdir().unwrap());
+        desk.write("model.json", MODEL);
+        desk
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    #[track_caller]
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_else(|fault| panic!("{name}: {fault}"))
+    }
+
+    pub fn json(&self, name: &str) -> Value {
+        serde_json::from_str(&self.read(name)).unwrap()
+    }
+
+    /// The binary under test, run here with the arguments in `line`.
+    pub fn equilibrium(&self, line: &str) -> Command {
+        let mut command = common::equilibrium();
+        command.current_dir(self.0.path()).args(common::words(line));
+        command
+    }
+
+    /// Runs the binary, which must succeed, and returns its stdout.
+    #[track_caller]
+    pub fn run(&self, line: &str) -> String {
+        common::succeed(&mut self.equilibrium(line))
+    }
+
+    /// The name and text of each file in a folder, by name. None if there is no such folder.
+    pub fn files(&self, folder: &str) -> Vec<(String, String)> {
+        files(&self.path(folder))
+    }
+}
+
+pub fn files(folder: &Path) -> Vec<(String, String)> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut files: Vec<(String, String)> = entries
+        .filter_map(|entry| {
+            Some((entry.file_name().into_string().ok()?, fs::read_to_string(entry.path()).ok()?))
+        })
+        .collect();
+    files.sort();
+    files
+}
+
+/// A path in the checkout.
+pub fn checkout(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
+}
+
+/// The series called `name` in a `summary.json` or a comparison.
+#[track_caller]
+pub fn series<'a>(document: &'a Value, name: &str) -> &'a Value {
+    let found = document["series"].as_array().unwrap().iter().find(|one| one["name"] == name);
+    found.unwrap_or_else(|| panic!("no series {name} in {document}"))
+}
