@@ -9,11 +9,19 @@ use std::process::Command;
 use results::{Desk, series};
 use serde_json::{Value, json};
 
-const HOSTILE: [&str; 3] =
-    ["<script>document.title='run'</script>", "=1+1 \"a\" 'b' `touch ran` $(touch ran)", "../../up|x"];
+const HOSTILE: [&str; 3] = [
+    "<script>document.title='run'</script>",
+    "=1+1 \"a\" 'b' `touch ran` $(touch ran)",
+    "../../up|x",
+];
 
 /// Copies the recorded folder's files that `keep` accepts into `recorded/`, the transcripts under `raw`.
-fn copy_recorded(test: &str, desk: &Desk, raw: &str, keep: fn(&str) -> bool) -> Option<Vec<(String, String)>> {
+fn copy_recorded(
+    test: &str,
+    desk: &Desk,
+    raw: &str,
+    keep: fn(&str) -> bool,
+) -> Option<Vec<(String, String)>> {
     let source = common::shared(test)?.join("recorded-runs/xeon-e5-2650");
     let published = results::files(&source);
     for (folder, files) in [("", &published), (raw, &results::files(&source.join("RAW")))] {
@@ -53,13 +61,15 @@ fn bsdrps_files_are_reproduced_from_its_transcripts_or_its_values() {
     const TEST: &str = "bsdrps_files_are_reproduced_from_its_transcripts_or_its_values";
     let transcripts: fn(&str) -> bool = |name| name.ends_with(".sender");
     let values: fn(&str) -> bool = |name| name.contains(".equilibrium");
-    for (raw, keep) in [("RAW/", transcripts), ("", transcripts), ("", values), ("RAW/", |_| true)] {
+    for (raw, keep) in [("RAW/", transcripts), ("", transcripts), ("", values), ("RAW/", |_| true)]
+    {
         let desk = Desk::new();
         let Some(published) = copy_recorded(TEST, &desk, raw, keep) else { return };
         let summary = common::json(&mut desk.equilibrium("report recorded --out out --json"));
         assert_eq!(summary["gaps"], Value::Null);
         let gcm = series(&summary, "aes-gcm-128");
-        let numbers = ["runs", "median", "minimum", "maximum"].map(|key| gcm[key].as_u64().unwrap());
+        let numbers =
+            ["runs", "median", "minimum", "maximum"].map(|key| gcm[key].as_u64().unwrap());
         assert_eq!(numbers, [5, 7354, 7347, 7433]);
         for (name, text) in published {
             assert_eq!(desk.read(&format!("out/{name}")), text, "{name}");
@@ -136,11 +146,15 @@ fn names_stay_text_in_every_file() {
     let readme = desk.read("out/README.md");
     assert!(readme.split("```").step_by(2).all(|prose| !prose.contains("<script")));
     for table in ["out/results.csv", "out/runs.csv"] {
-        let rows: Vec<_> = csv::Reader::from_path(desk.path(table)).unwrap().into_records().collect();
+        let rows: Vec<_> =
+            csv::Reader::from_path(desk.path(table)).unwrap().into_records().collect();
         let names: Vec<&str> = rows.iter().map(|row| &row.as_ref().unwrap()[0]).collect();
         assert!(names.contains(&format!("'{}.1-sa.payload-64", HOSTILE[1]).as_str()));
     }
-    assert_eq!(desk.json("out/summary.json")["series"][0]["name"], format!("{}.1-sa.payload-64", HOSTILE[0]));
+    assert_eq!(
+        desk.json("out/summary.json")["series"][0]["name"],
+        format!("{}.1-sa.payload-64", HOSTILE[0])
+    );
 }
 
 #[test]
@@ -183,7 +197,8 @@ fn a_browser_fits_the_page_to_a_phone_and_runs_no_script() {
     browser.arg(format!("--user-data-dir={}", desk.path("profile").display()));
     let dom = common::succeed(browser.arg("--dump-dom").arg(desk.path("inspector.html")));
     let seen = dom.split("<body>").nth(1).unwrap().split("</body>").next().unwrap();
-    let seen: Value = serde_json::from_str(&seen.replace("&lt;", "<").replace("&gt;", ">")).unwrap();
+    let seen: Value =
+        serde_json::from_str(&seen.replace("&lt;", "<").replace("&gt;", ">")).unwrap();
     let (title, graphs) = (HOSTILE.join(" "), desk.read("out/index.html").matches("<svg").count());
     assert!(graphs > 10);
     assert_eq!(
@@ -197,7 +212,8 @@ fn a_browser_fits_the_page_to_a_phone_and_runs_no_script() {
 fn ten_thousand_points_make_a_report_of_bounded_size_within_a_memory_cap() {
     let desk = Desk::new();
     desk.run("sweep --simulate model.json --sizes 500 --out out");
-    let (mut manifest, mut point) = (desk.json("out/run.json"), desk.json("out/points/payload-500.1.json"));
+    let (mut manifest, mut point) =
+        (desk.json("out/run.json"), desk.json("out/points/payload-500.1.json"));
     let names: Vec<String> = (100..5100).map(|bytes| format!("frame-{bytes}")).collect();
     for (name, bytes) in names.iter().zip(96..) {
         point["series"] = json!(name);
@@ -213,7 +229,10 @@ fn ten_thousand_points_make_a_report_of_bounded_size_within_a_memory_cap() {
     let mut report = Command::new("sh");
     report.args(["-c", "ulimit -v 400000; exec \"$0\" report big --json", common::BINARY]);
     let summary = common::json(report.current_dir(desk.path("")));
-    assert_eq!((summary["series"].as_array().unwrap().len(), &summary["gaps"]), (5000, &Value::Null));
+    assert_eq!(
+        (summary["series"].as_array().unwrap().len(), &summary["gaps"]),
+        (5000, &Value::Null)
+    );
     assert_eq!(desk.read("big/runs.csv").lines().count(), 10_001);
     assert!(desk.read("big/index.html").len() < 4 << 20);
 }
@@ -226,7 +245,8 @@ fn compare_agrees_with_ministat() {
     let (desk, mut random) = (Desk::new(), fastrand::Rng::with_seed(6));
     for case in 0..60 {
         for (side, mean) in [("a", 1000.0), ("b", 970.0 + f64::from(case))] {
-            let values = (0..random.usize(3..12)).map(|_| format!("{:.1}\n", mean + 40.0 * random.f64()));
+            let values =
+                (0..random.usize(3..12)).map(|_| format!("{:.1}\n", mean + 40.0 * random.f64()));
             desk.write(&format!("{side}/s{case}.equilibrium"), &values.collect::<String>());
         }
     }
@@ -237,9 +257,15 @@ fn compare_agrees_with_ministat() {
         for case in 0..60 {
             let mut ministat = Command::new("ministat");
             ministat.args(["-A", "-c", confidence]).current_dir(desk.path(""));
-            let theirs = common::succeed(ministat.args(["a", "b"].map(|side| format!("{side}/s{case}.equilibrium"))));
+            let theirs = common::succeed(
+                ministat.args(["a", "b"].map(|side| format!("{side}/s{case}.equilibrium"))),
+            );
             let ours = series(&ours, &format!("s{case}"));
-            assert_eq!(ours["finding"] == "no_difference", theirs.contains("No difference"), "{ours}");
+            assert_eq!(
+                ours["finding"] == "no_difference",
+                theirs.contains("No difference"),
+                "{ours}"
+            );
             let intervals = theirs.lines().filter_map(|line| line.split_once("+/-"));
             for ((change, margin), unit) in intervals.zip(["", "_percent"]) {
                 for (text, key) in [(change, "difference"), (margin, "margin")] {
@@ -265,7 +291,9 @@ fn a_regression_exits_with_3_and_unlike_measurements_are_named() {
 
     let output = desk.equilibrium("compare old new --out page --json").output().unwrap();
     assert_eq!(output.status.code(), Some(3));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("trial length is 30 s in A and 20 s in B"));
+    assert!(
+        String::from_utf8_lossy(&output.stderr).contains("trial length is 30 s in A and 20 s in B")
+    );
     let comparison: Value = serde_json::from_slice(&output.stdout).unwrap();
     let small = series(&comparison, "payload-64");
     assert_eq!(small["finding"], "regression");
@@ -294,5 +322,8 @@ fn a_comparison_that_cannot_be_made_does_not_pass() {
     ] {
         assert!(common::error(&mut desk.equilibrium(line)).contains(cause), "{line}");
     }
-    assert_eq!(desk.equilibrium("compare a --variants old,new").output().unwrap().status.code(), Some(3));
+    assert_eq!(
+        desk.equilibrium("compare a --variants old,new").output().unwrap().status.code(),
+        Some(3)
+    );
 }

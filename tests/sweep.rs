@@ -12,7 +12,8 @@ use results::{Desk, checkout, series};
 use serde_json::Value;
 
 const QUICK: &str = "sweep --simulate model.json --sizes 64,512,1400 --repeat 3 --out out";
-const LONG: &str = "sweep --simulate model.json --sizes 100-1090/10 --repeat 8 --trial-seconds 1 --out out";
+const LONG: &str =
+    "sweep --simulate model.json --sizes 100-1090/10 --repeat 8 --trial-seconds 1 --out out";
 const LONG_POINTS: usize = 800;
 
 /// Starts [`LONG`] and lets it store some points. Its stderr, which nobody reads, fills up before
@@ -115,8 +116,11 @@ fn other_settings_cannot_mix_into_stored_results() {
     assert_eq!(desk.files("out/points"), before);
 
     desk.run(&QUICK.replace("--out out", "--out other"));
-    fs::copy(desk.path("other/points/payload-64.1.json"), desk.path("out/points/payload-64.1.json"))
-        .unwrap();
+    fs::copy(
+        desk.path("other/points/payload-64.1.json"),
+        desk.path("out/points/payload-64.1.json"),
+    )
+    .unwrap();
     let summary = common::json(&mut desk.equilibrium("report out --json"));
     assert_eq!(series(&summary, "payload-64")["runs"], 2);
     assert!(summary["gaps"].to_string().contains("measured with other settings"));
@@ -148,7 +152,9 @@ fn a_failed_point_is_recorded_and_the_rest_go_on() {
     assert_eq!(summary["series"].as_array().unwrap().len(), 1);
     assert!(desk.read("out/index.html").contains("payload-1400, run 1, failed"));
     let again = desk.equilibrium(line).output().unwrap();
-    assert!(String::from_utf8_lossy(&again.stderr).contains("1 points are finished and 1 are left"));
+    assert!(
+        String::from_utf8_lossy(&again.stderr).contains("1 points are finished and 1 are left")
+    );
 }
 
 #[test]
@@ -171,7 +177,10 @@ fn the_stored_plan_repeats_the_run_and_holds_no_key() {
     let readme = desk.read("out/README.md");
     desk.write("again.toml", readme.split("```").nth(3).unwrap());
     desk.run("sweep again.toml --simulate model.json --out again");
-    assert_eq!(desk.json("again/run.json")["fingerprint"], desk.json("out/run.json")["fingerprint"]);
+    assert_eq!(
+        desk.json("again/run.json")["fingerprint"],
+        desk.json("out/run.json")["fingerprint"]
+    );
     assert_eq!(desk.read("again/gnuplot.data"), desk.read("out/gnuplot.data"));
 }
 

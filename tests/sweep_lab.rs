@@ -38,7 +38,8 @@ fn variants_are_set_up_once_a_round_and_a_broken_one_stops_no_other() {
     let Some(lab) = Lab::up(TEST, "--kind router") else { return };
     let desk = Desk::new();
     desk.write("plan.toml", PLAN);
-    let fault = common::error(lab.equilibrium("sweep plan.toml --out out").current_dir(desk.path("")));
+    let fault =
+        common::error(lab.equilibrium("sweep plan.toml --out out").current_dir(desk.path("")));
     assert!(fault.contains("2 of the points failed"), "{fault}\n{}", desk.read("out/summary.json"));
     assert_eq!(desk.read("log"), "enter slow\nleave slow\nenter broken\nleave broken\n");
     let summary = desk.json("out/summary.json");

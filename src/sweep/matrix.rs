@@ -59,7 +59,8 @@ impl<'a> Matrix<'a> {
         let pinning = or(plan.pinning.iter().copied(), defaults.pinned);
         let directions = or(plan.directions.iter().copied(), defaults.direction);
         let sizes = or(plan.sizes.sizes(plan.sizes_are).into_iter().map(Some), None);
-        let size_labels = or(sizes.iter().flatten().map(|size| size.label()), defaults.size.0.clone());
+        let size_labels =
+            or(sizes.iter().flatten().map(|size| size.label()), defaults.size.0.clone());
         listed_once("sizes", &size_labels)?;
 
         let repeats = plan.repeats.unwrap_or(1);
@@ -99,13 +100,24 @@ impl<'a> Matrix<'a> {
                 (Dimension::Cipher, cipher.map(|cipher| cipher.to_string())),
                 (Dimension::Family, if_varied(families.len(), family.to_string().to_lowercase())),
                 (Dimension::Sas, if_varied(sa_counts.len(), format!("{sas}-sa"))),
-                (Dimension::Direction, if_varied(directions.len(), direction_name(direction).into())),
+                (
+                    Dimension::Direction,
+                    if_varied(directions.len(), direction_name(direction).into()),
+                ),
                 (Dimension::Pinning, if_varied(pinning.len(), pinned.into())),
                 // With a cipher and one size, the names are BSDRP's.
                 (Dimension::Size, (sizes.len() > 1 || cipher.is_none()).then(|| label.clone())),
             ];
-            let labels = Labels(words.into_iter().filter_map(|(d, word)| Some((d, word?))).collect());
-            Ok(Case { name: labels.name(|_| true), labels, variant, configuration, direction, frames })
+            let labels =
+                Labels(words.into_iter().filter_map(|(d, word)| Some((d, word?))).collect());
+            Ok(Case {
+                name: labels.name(|_| true),
+                labels,
+                variant,
+                configuration,
+                direction,
+                frames,
+            })
         };
         let cases: Vec<Case<'a>> = (0..series).map(case).collect::<Result<_>>()?;
         Ok(Self { cases, sizes: sizes.len(), repeats })
@@ -156,7 +168,8 @@ pub(super) mod tests {
         assert_eq!(names("").unwrap(), ["payload-500"]);
         assert_eq!(names("ciphers = ['null']\nsa_counts = [4]").unwrap(), ["null"]);
         assert_eq!(
-            names("sizes = [64, 'imix']\nfamilies = ['IPv4', 'ipv6']\n[[variant]]\nname = 'new'").unwrap(),
+            names("sizes = [64, 'imix']\nfamilies = ['IPv4', 'ipv6']\n[[variant]]\nname = 'new'")
+                .unwrap(),
             ["new.ipv4.payload-64", "new.ipv4.imix", "new.ipv6.payload-64", "new.ipv6.imix"]
         );
     }

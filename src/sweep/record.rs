@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::result::{SearchResult, Throughput};
 
 /// Something that a sweep can vary, in the order in which a series' name gives them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Dimension {
     Variant,

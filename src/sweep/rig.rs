@@ -118,7 +118,9 @@ impl<'a> Rig<'a> {
 
     fn leave_variant(&mut self) {
         self.restore_gateways();
-        let Some(variant @ Variant { after: Some(script), .. }) = self.variant.take() else { return };
+        let Some(variant @ Variant { after: Some(script), .. }) = self.variant.take() else {
+            return;
+        };
         // This one is not cut short by a signal, since it cleans up after one.
         let (script, limit) = hook(variant, script);
         if let Err(fault) = Host::local("the tester").run_within(&script, limit) {
@@ -194,7 +196,8 @@ impl<'a> Bench<'a> for Rig<'a> {
         let flows = self.ports.flows(&plan)?;
         let mut measurer = self.take_ports(step, flows)?;
         let mut settings = Settings { hint, ..self.settings.clone() };
-        settings.tunnel.cipher = case.configuration.cipher.filter(|_| plan.tunnel.vpn == Vpn::Ipsec);
+        settings.tunnel.cipher =
+            case.configuration.cipher.filter(|_| plan.tunnel.vpn == Vpn::Ipsec);
 
         let setup = measurer.setup().clone();
         let mut transcript = Transcript::new(&settings, &setup);
@@ -207,7 +210,9 @@ impl<'a> Bench<'a> for Rig<'a> {
             })
         };
         let searched = match &mut self.deployment {
-            Some((_, deployment)) => evidence::search_under_plan(&plan, deployment, measurer.as_mut(), search),
+            Some((_, deployment)) => {
+                evidence::search_under_plan(&plan, deployment, measurer.as_mut(), search)
+            }
             None => search(measurer.as_mut()),
         };
         self.open = Some(((flows, case.direction), measurer));

@@ -45,7 +45,8 @@ impl<'a> Schedule<'a> {
     pub fn new(matrix: &'a Matrix<'a>, store: Option<&Store>) -> Result<Self> {
         let (mut steps, mut found) = (Vec::new(), vec![None; matrix.cases.len()]);
         let repeats = store.map_or(matrix.repeats, |store| store.manifest().repeats);
-        let points = (1..=repeats).flat_map(|repeat| matrix.cases.iter().map(move |case| (case, repeat)));
+        let points =
+            (1..=repeats).flat_map(|repeat| matrix.cases.iter().map(move |case| (case, repeat)));
         for (place, (case, repeat)) in points.enumerate() {
             interrupt::check()?;
             let stored = store.map(|store| store.finished::<Measurement>(&case.name, repeat));

@@ -46,9 +46,13 @@ mod tests {
 
     #[test]
     fn keys_in_hooks_are_masked_and_the_rest_stays() {
-        let hook = format!("key 0x{} é; echo {}= >/etc/wg", "a1".repeat(16), "Zy+/x".repeat(8) + "abc");
+        let hook =
+            format!("key 0x{} é; echo {}= >/etc/wg", "a1".repeat(16), "Zy+/x".repeat(8) + "abc");
         let mut value = serde_json::json!({"hook": hook, "unset": {"a": null, "b": []}, "n": 0});
         scrub(&mut value);
-        assert_eq!(value, serde_json::json!({"hook": "key 0x(key) é; echo (key)= >/etc/wg", "n": 0}));
+        assert_eq!(
+            value,
+            serde_json::json!({"hook": "key 0x(key) é; echo (key)= >/etc/wg", "n": 0})
+        );
     }
 }

@@ -11,11 +11,11 @@ use clap::Args;
 use super::search::{FrameArgs, GoalArgs, SourceArgs};
 use super::tester::TesterArgs;
 use super::{Exit, report};
+use crate::interrupt;
+use crate::procedure::Event;
 use crate::sweep::sizes::{SizeLayer, SizeList};
 use crate::sweep::store::Store;
 use crate::sweep::{Matrix, Rig, Schedule, Step};
-use crate::procedure::Event;
-use crate::interrupt;
 use progress::Progress;
 use setup::Setup;
 

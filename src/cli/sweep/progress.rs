@@ -37,14 +37,19 @@ pub fn announce(setup: &Setup<'_>, matrix: &Matrix<'_>, schedule: &Schedule<'_>)
             _ => format!("a mix of frames, {:.0} B on average without FCS", frames.mean_bytes()),
         }
     });
-    sizes.take(MAX_SIZES_SHOWN).for_each(|size| console::note(format_args!("  {:<10} {size}", "size")));
+    sizes
+        .take(MAX_SIZES_SHOWN)
+        .for_each(|size| console::note(format_args!("  {:<10} {size}", "size")));
     if matrix.sizes > MAX_SIZES_SHOWN {
         console::note(format_args!("  {:<10} and {} more", "size", matrix.sizes - MAX_SIZES_SHOWN));
     }
 
     let left = schedule.steps.len();
     if left < points {
-        console::note(format_args!("Resuming: {} points are finished and {left} are left", points - left));
+        console::note(format_args!(
+            "Resuming: {} points are finished and {left} are left",
+            points - left
+        ));
     }
     let seconds = setup.settings.estimated_duration().as_secs_f64() * left as f64;
     let step = if seconds < 600.0 { 10.0 } else { 60.0 };
@@ -74,7 +79,8 @@ pub struct Progress {
 impl Progress {
     pub fn new(points: usize, left: usize) -> Self {
         let style = ProgressStyle::with_template("{bar:20} {pos}/{len}, {eta} left  {wide_msg}");
-        let bar = ProgressBar::new(left as u64).with_style(style.unwrap_or(ProgressStyle::default_bar()));
+        let bar =
+            ProgressBar::new(left as u64).with_style(style.unwrap_or(ProgressStyle::default_bar()));
         Self { bar: console::show(bar), points }
     }
 
@@ -93,7 +99,10 @@ impl Progress {
             Err(cause) => format!("failed: {}", one_line(cause)),
         };
         let (number, points) = (step.place + 1, self.points);
-        console::note(format_args!("[{number}/{points}] {}, run {}: {outcome}", step.case.name, step.repeat));
+        console::note(format_args!(
+            "[{number}/{points}] {}, run {}: {outcome}",
+            step.case.name, step.repeat
+        ));
         self.bar.inc(1);
     }
 

@@ -64,10 +64,13 @@ impl<'a> Setup<'a> {
             Model::load(path)?;
             anyhow::Ok(serde_json::from_str(&input::read_text(path, MAX_MODEL_BYTES)?)?)
         });
-        let tester = args.tester.clone().or_plan(&plan.tester)?;
+        let mut tester = args.tester.clone();
+        tester.transmit =
+            tester.transmit.or(plan.tester.transmit.as_ref().map(ToString::to_string));
+        tester.receive = tester.receive.or(plan.tester.receive.as_ref().map(ToString::to_string));
         Ok(Self {
             defaults: defaults(args, &plan)?,
-            settings: Settings { patience: tester.patience(), ..settings },
+            settings,
             model: model.transpose()?,
             args,
             plan,
@@ -112,13 +115,14 @@ impl<'a> Setup<'a> {
             None => json!({}),
         };
         // These may change between a run and its resumption.
-        let sweep = SweepPlan { title: None, description: None, repeats: None, ..self.sweep.clone() };
+        let sweep =
+            SweepPlan { title: None, description: None, repeats: None, ..self.sweep.clone() };
         (plan["sweep"], plan["name"], plan["hosts"]) = (json!(sweep), Value::Null, Value::Null);
         let settings = json!({
             "plan": plan,
             "size": self.sweep.sizes.is_empty().then_some(&self.defaults.size.0),
             "search": self.settings,
-            "tester": self.tester,
+            "tester": [&self.tester.transmit, &self.tester.receive],
             "counters": self.model.is_none().then_some(&self.args.source),
             "model": self.model,
         });
@@ -160,10 +164,16 @@ impl Ports for Setup<'_> {
 
 /// The plan's `[sweep]`, and the search's settings as far as the plan gives them.
 fn read_sections(plan: &Plan) -> Result<(SweepPlan, Settings)> {
-    fn read<T>(plan: &Plan, key: &str, text: Option<String>, parse: fn(&str) -> Result<T>) -> Result<Option<T>> {
+    fn read<T>(
+        plan: &Plan,
+        key: &str,
+        text: Option<String>,
+        parse: fn(&str) -> Result<T>,
+    ) -> Result<Option<T>> {
         text.map(|text| parse(&text).map_err(|fault| plan.fault(key, fault))).transpose()
     }
-    let ratios = |text: &str| text.split_terminator(',').map(values::ratio).collect::<Result<Vec<_>>>();
+    let ratios =
+        |text: &str| text.split_terminator(',').map(values::ratio).collect::<Result<Vec<_>>>();
     let text = |value: &Option<Written>| value.as_ref().map(Written::text);
 
     let sweep: SweepPlan = plan.section("sweep")?.unwrap_or_default();
@@ -176,7 +186,9 @@ fn read_sections(plan: &Plan) -> Result<(SweepPlan, Settings)> {
     let mut settings = Settings {
         search: sweep.search.unwrap_or_default(),
         link: read(plan, "tester.link_rate", tester.link_rate, str::parse)?,
-        tolerance: tolerance.or(loss_ratios.iter().copied().reduce(f64::max)).unwrap_or(usual.tolerance),
+        tolerance: tolerance
+            .or(loss_ratios.iter().copied().reduce(f64::max))
+            .unwrap_or(usual.tolerance),
         loss_ratios,
         trial: trial.unwrap_or(usual.trial),
         latency_shares: latency.unwrap_or_default(),
@@ -184,7 +196,8 @@ fn read_sections(plan: &Plan) -> Result<(SweepPlan, Settings)> {
     };
     let tunnel = &mut settings.tunnel;
     tunnel.link = read(plan, "tester.tunnel_link_rate", tester.tunnel_link_rate, values::bit_rate)?;
-    (tunnel.family, tunnel.udp_encapsulation) = (plan.tunnel.outer_family, plan.tunnel.udp_encapsulation);
+    (tunnel.family, tunnel.udp_encapsulation) =
+        (plan.tunnel.outer_family, plan.tunnel.udp_encapsulation);
     tunnel.mode = plan.tunnel.mode;
     Ok((sweep, settings))
 }
@@ -193,7 +206,8 @@ fn defaults(args: &SweepArgs, plan: &Plan) -> Result<Defaults> {
     // The default cipher is only known to be in use where we set it up.
     let tunnel: toml::Table = plan.section("tunnel")?.unwrap_or_default();
     let known = tunnel.contains_key("cipher") || !plan.site().hosts().is_empty();
-    let family = if args.tester.family() == Family::Ipv6 { Family::Ipv6 } else { plan.tunnel.family };
+    let family =
+        if args.tester.family() == Family::Ipv6 { Family::Ipv6 } else { plan.tunnel.family };
     let frames = args.frames.frames(family)?;
     let label = match &args.frames.imix {
         Some(mix) => format!("imix-{}", mix.trim().to_lowercase()),

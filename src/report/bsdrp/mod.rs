@@ -12,11 +12,11 @@ pub use transcript::{parse_transcript, parse_values};
 
 use super::figure;
 use super::gateway::{Entry, Results, Run, condition};
+use crate::result::Throughput;
 use crate::sweep::{Dimension, Labels, MAX_POINTS};
 use crate::units::{Family, FrameMix, FrameSize, Mbps, Pps, Rate};
 use crate::verdict::{self, Tunnel};
 use crate::wire::esp::Cipher;
-use crate::result::Throughput;
 use crate::{input, interrupt};
 use transcript::Transcript;
 
@@ -39,7 +39,8 @@ pub fn read(folder: &Path) -> Result<Results> {
     let whole_path = fs::canonicalize(folder).unwrap_or_else(|_| folder.to_owned());
     let path_text = whole_path.to_string_lossy().to_lowercase();
     let other_vpn = OTHER_VPNS.into_iter().find(|vpn| has_word(&path_text, vpn));
-    let mut reader = Reader { folder, is_ipsec: other_vpn.is_none(), gaps: Vec::new(), command: None };
+    let mut reader =
+        Reader { folder, is_ipsec: other_vpn.is_none(), gaps: Vec::new(), command: None };
     let mut entries = Vec::new();
     for (name, files) in reader.list()? {
         interrupt::check()?;
@@ -64,7 +65,11 @@ pub fn read(folder: &Path) -> Result<Results> {
         introduction,
         entries,
         setup: Vec::new(),
-        configuration: reader.command.map(|text| ("The command".to_owned(), text)).into_iter().collect(),
+        configuration: reader
+            .command
+            .map(|text| ("The command".to_owned(), text))
+            .into_iter()
+            .collect(),
         gaps: reader.gaps,
     })
 }
@@ -80,7 +85,8 @@ impl Reader<'_> {
     /// Older folders have the transcripts beside the values, and newer ones in `RAW/`.
     fn list(&mut self) -> Result<BTreeMap<String, Files>> {
         let mut paths = files_in(self.folder)?;
-        let is_raw = |path: &&PathBuf| path.file_name().is_some_and(|n| n.eq_ignore_ascii_case("raw"));
+        let is_raw =
+            |path: &&PathBuf| path.file_name().is_some_and(|n| n.eq_ignore_ascii_case("raw"));
         if let Some(raw) = paths.iter().filter(is_raw).find(|path| path.is_dir()) {
             paths.extend(files_in(raw)?);
         }
@@ -118,7 +124,8 @@ impl Reader<'_> {
 
     /// What `parse` makes of the file, and its text; or else a gap that names it.
     fn parsed<T>(&mut self, path: &Path, parse: fn(&str) -> Result<T>) -> Option<(T, String)> {
-        let read = input::read_text(path, MAX_FILE_BYTES).and_then(|text| Ok((parse(&text)?, text)));
+        let read =
+            input::read_text(path, MAX_FILE_BYTES).and_then(|text| Ok((parse(&text)?, text)));
         read.map_err(|fault| self.leave_out(path, fault)).ok()
     }
 
@@ -130,7 +137,8 @@ impl Reader<'_> {
         if files.transcripts.is_empty() && files.values.is_none() {
             return None;
         }
-        let tunnel = Tunnel { cipher: cipher_in(&name).filter(|_| self.is_ipsec), ..Tunnel::default() };
+        let tunnel =
+            Tunnel { cipher: cipher_in(&name).filter(|_| self.is_ipsec), ..Tunnel::default() };
         let info = files.info.as_ref().and_then(|path| input::read_text(path, MAX_FILE_BYTES).ok());
         let mut entry = Entry {
             labels: Labels([(Dimension::Cipher, name.clone())].into()),
@@ -177,7 +185,8 @@ impl Reader<'_> {
             && found.iter().zip(&listed).all(|(found, listed)| (found - listed).abs() < 1.0);
         if !agree && !listed.is_empty() && found.len() == transcripts {
             let name = &entry.name;
-            self.gaps.push(format!("{name}.equilibrium differs from the transcripts, which are used"));
+            self.gaps
+                .push(format!("{name}.equilibrium differs from the transcripts, which are used"));
         }
     }
 }
@@ -186,7 +195,8 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let listing = fs::read_dir(folder).and_then(|entries| {
         entries.take(MAX_FILES + 1).map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>()
     });
-    let mut paths = listing.with_context(|| format!("cannot read the folder {}", folder.display()))?;
+    let mut paths =
+        listing.with_context(|| format!("cannot read the folder {}", folder.display()))?;
     ensure!(paths.len() <= MAX_FILES, "{} holds over {MAX_FILES} files", folder.display());
     paths.sort();
     Ok(paths)
@@ -208,7 +218,8 @@ impl Transcript {
     fn run(&self, tunnel: &Tunnel) -> Run {
         let pps = |number| Some(self.rate(number).pps(&self.frames()?));
         let verdict = || {
-            let pairs = self.trials.iter().map(|trial| pps(trial.offered).zip(pps(trial.forwarded)));
+            let pairs =
+                self.trials.iter().map(|trial| pps(trial.offered).zip(pps(trial.forwarded)));
             let pairs: Vec<(Pps, Pps)> = pairs.collect::<Option<_>>()?;
             let (frames, family) = (&self.frames()?, self.family.unwrap_or(Family::Ipv4));
             let path = verdict::Path { frames, family, link: self.link_speed()?, tunnel };
@@ -219,7 +230,9 @@ impl Transcript {
         Run {
             value: self.estimate,
             maximum: Some(self.maximum),
-            throughput: pps(self.estimate).zip(self.frames()).map(|(rate, frames)| Throughput::new(rate, &frames)),
+            throughput: pps(self.estimate)
+                .zip(self.frames())
+                .map(|(rate, frames)| Throughput::new(rate, &frames)),
             limited_by: verdict.as_ref().map(|verdict| verdict.limited_by),
             verdict: verdict.map_or_else(
                 || "The transcript has no header, so the limit cannot be told.".to_owned(),
@@ -239,10 +252,14 @@ impl Transcript {
             (condition::FRAME, self.frame_bytes.map(|bytes| format!("{bytes} B"))),
             (condition::FAMILY, self.family.map(|family| family.to_string())),
             (condition::LINK, self.link_speed().map(|link| format!("{} Mb/s", figure(link.0)))),
-            (condition::TOLERANCE, self.tolerance.map(|share| format!("{}%", figure(100.0 * share)))),
+            (
+                condition::TOLERANCE,
+                self.tolerance.map(|share| format!("{}%", figure(100.0 * share))),
+            ),
             (condition::COUNTING, counting.map(str::to_owned)),
         ];
-        entry.conditions = conditions.into_iter().filter_map(|(name, is)| Some((name, is?))).collect();
+        entry.conditions =
+            conditions.into_iter().filter_map(|(name, is)| Some((name, is?))).collect();
         if self.command.is_some() {
             // Only BSDRP's harness writes the command, and its script has no other way to search.
             entry.conditions.extend([

@@ -50,7 +50,8 @@ pub fn parse_transcript(text: &str) -> Result<Transcript> {
         } else if !line.starts_with('-') || !line.contains(|letter: char| letter.is_ascii_digit()) {
         } else if let Some(bytes) = after("ethernet frame size=")? {
             transcript.frame_bytes = Some(bytes as u16);
-            transcript.family = Some(if line.contains("ipv6") { Family::Ipv6 } else { Family::Ipv4 });
+            transcript.family =
+                Some(if line.contains("ipv6") { Family::Ipv6 } else { Family::Ipv4 });
         } else if let Some(rate) = after("link rate =")? {
             transcript.link = Some(rate).filter(|&rate| rate > 0.0);
         } else if let Some(share) = after("tolerance =")? {

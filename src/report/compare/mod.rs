@@ -85,12 +85,18 @@ impl Comparison {
                 continue;
             };
             if old.unit != new.unit && !new.values.is_empty() {
-                warn(format!("Not compared, since A is in {} and B in {}", old.unit, new.unit), name);
+                warn(
+                    format!("Not compared, since A is in {} and B in {}", old.unit, new.unit),
+                    name,
+                );
                 continue;
             }
             for (condition, was) in &old.conditions {
                 if let Some(is) = new.conditions.get(condition).filter(|is| *is != was) {
-                    warn(format!("Not measured alike, {condition} is {was} in A and {is} in B"), name);
+                    warn(
+                        format!("Not measured alike, {condition} is {was} in A and {is} in B"),
+                        name,
+                    );
                 }
             }
             if old.lower_bound || new.lower_bound {
@@ -108,7 +114,10 @@ impl Comparison {
             criteria,
             regression: series.iter().any(|pair| pair.finding == Finding::Regression),
             series,
-            warnings: warned.iter().map(|(what, names)| format!("{what}: {}", some(names))).collect(),
+            warnings: warned
+                .iter()
+                .map(|(what, names)| format!("{what}: {}", some(names)))
+                .collect(),
         }
     }
 }

@@ -47,7 +47,8 @@ mod tests {
 
     #[test]
     fn the_interval_is_the_one_that_ministat_prints() {
-        let difference = Difference::between(&[1.0, 2.0, 4.0, 5.0], &[7.0, 8.0, 9.5], 0.95).unwrap();
+        let difference =
+            Difference::between(&[1.0, 2.0, 4.0, 5.0], &[7.0, 8.0, 9.5], 0.95).unwrap();
         assert!((difference.change() - 5.16667).abs() < 1e-5);
         assert!((difference.margin - 3.1865).abs() < 1e-3);
     }

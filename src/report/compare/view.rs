@@ -55,7 +55,8 @@ impl Comparison {
                 ..Bar::new(&pair.name, spread)
             })
         });
-        let mut note = format!("Whiskers: {}% confidence interval.", self.criteria.confidence_percent);
+        let mut note =
+            format!("Whiskers: {}% confidence interval.", self.criteria.confidence_percent);
         if self.series.iter().any(|pair| pair.lower_bound) {
             note += " * Not limited by the device.";
         }

@@ -157,7 +157,8 @@ pub fn load_curves(entries: &[&Entry]) -> Vec<LineChart> {
             lines.push(Line { name, marks: marks.collect() });
         }
         if left_out {
-            note = format!("The trials of each series' middle run, up to {} {unit}.", figure(reach));
+            note =
+                format!("The trials of each series' middle run, up to {} {unit}.", figure(reach));
         }
         LineChart {
             title: format!("Offered and forwarded load{shared}"),

@@ -53,8 +53,12 @@ pub fn document(results: &Results, entries: &[&Entry], series: &[Series]) -> Doc
     }
 
     page.heading("What limited each result");
-    page.list(remarks(entries, |entry| entry.typical_run().map(|run| &run.verdict).into_iter().collect()));
-    page.warnings(remarks(entries, |entry| entry.runs.iter().flat_map(|run| &run.warnings).collect()));
+    page.list(remarks(entries, |entry| {
+        entry.typical_run().map(|run| &run.verdict).into_iter().collect()
+    }));
+    page.warnings(remarks(entries, |entry| {
+        entry.runs.iter().flat_map(|run| &run.warnings).collect()
+    }));
 
     page.heading("Hardware");
     match hardware(entries) {
@@ -90,7 +94,15 @@ fn throughput_table(entries: &[&Entry]) -> Table {
     let one_unit = if let [(unit, _)] = units[..] { Some(unit) } else { None };
     let median = one_unit.map_or("Median".to_owned(), |unit| format!("Median ({unit})"));
     let mut table = Table::new([
-        "Series", &median, "Unit", "Limited by", "Min", "Max", "Rate (pps)", "Frame (bytes)", "Runs",
+        "Series",
+        &median,
+        "Unit",
+        "Limited by",
+        "Min",
+        "Max",
+        "Rate (pps)",
+        "Frame (bytes)",
+        "Runs",
     ]);
     for entry in entries {
         let Some(spread) = entry.spread(|run| Some(run.value)) else { continue };
@@ -118,7 +130,8 @@ fn loss_table(entries: &[&Entry]) -> Option<Table> {
     for entry in entries {
         let results = entry.runs.iter().flat_map(|run| &run.loss_ratios);
         for (ratio, results) in grouped(results, |result| result.loss_ratio.to_bits()) {
-            let found: Vec<f64> = results.iter().filter_map(|r| Some(r.throughput?.mbps.0)).collect();
+            let found: Vec<f64> =
+                results.iter().filter_map(|r| Some(r.throughput?.mbps.0)).collect();
             let spread = Spread::of(found.iter().copied());
             let [median, minimum, maximum] = spread.map_or_else(
                 || ["–"; 3].map(String::from),
@@ -133,7 +146,13 @@ fn loss_table(entries: &[&Entry]) -> Option<Table> {
 
 fn latency_table(entries: &[&Entry]) -> Table {
     let mut table = Table::new([
-        "Series", "Load (%)", "Median (µs)", "99% (µs)", "99.9% (µs)", "Jitter (µs)", "Tester's floor (µs)",
+        "Series",
+        "Load (%)",
+        "Median (µs)",
+        "99% (µs)",
+        "99.9% (µs)",
+        "Jitter (µs)",
+        "Tester's floor (µs)",
     ]);
     let columns: [fn(&LatencyResult) -> f64; 5] = [
         |result| result.latency.delay_us.p50,
@@ -144,7 +163,8 @@ fn latency_table(entries: &[&Entry]) -> Table {
     ];
     for entry in entries {
         for (share, results) in graphs::latencies(entry) {
-            let medians = columns.iter().filter_map(|of| Spread::of(results.iter().copied().map(of)));
+            let medians =
+                columns.iter().filter_map(|of| Spread::of(results.iter().copied().map(of)));
             let cells = medians.map(|spread| figure(spread.median));
             table.row([entry.name.clone(), figure(share)].into_iter().chain(cells));
         }
@@ -171,7 +191,8 @@ fn remarks<'a>(entries: &[&'a Entry], of: fn(&'a Entry) -> Vec<&'a String>) -> V
     // What the device did not limit comes first, so that it survives the shortening.
     let mut entries = entries.to_vec();
     entries.sort_by_key(|entry| entry.limit() == LimitedBy::Device);
-    let pairs = entries.iter().flat_map(|entry| of(entry).into_iter().map(|text| (text, &entry.name)));
+    let pairs =
+        entries.iter().flat_map(|entry| of(entry).into_iter().map(|text| (text, &entry.name)));
     let lines = grouped(pairs, |&(text, _)| text).into_iter().map(|(text, pairs)| {
         let mut names: Vec<&str> = pairs.iter().map(|(_, name)| name.as_str()).collect();
         names.dedup();
@@ -219,7 +240,8 @@ fn machine_facts(gateway: &GatewayEvidence) -> Vec<(String, String)> {
     let role = if gateway.role == "dut" { "DUT" } else { "Reference" };
     let Machine { os, cpu, cpus, governor, nics, crypto_drivers, .. } = &gateway.machine;
     let Machine { firewall_rules, conntrack_entries, tuned_profile, .. } = &gateway.machine;
-    let known = |parts: &[Option<String>]| parts.iter().flatten().cloned().collect::<Vec<_>>().join(", ");
+    let known =
+        |parts: &[Option<String>]| parts.iter().flatten().cloned().collect::<Vec<_>>().join(", ");
     let processor = [
         cpu.clone(),
         Some(format!("{cpus} logical CPU{}", if *cpus == 1 { "" } else { "s" })),
