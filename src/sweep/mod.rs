@@ -1,5 +1,6 @@
 //! Many searches from one plan, stored as they finish.
 
+mod curve;
 mod matrix;
 mod plan;
 mod record;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::result::{SearchResult, Throughput};
+use crate::result::{SearchResult, Throughput, TrialRecord};
 
 /// Something that a sweep can vary, in the order in which a series' name gives them.
 #[derive(
@@ -66,6 +66,9 @@ pub struct Measurement {
     /// False where the DUT's own counters counted the frames.
     pub exact: bool,
     pub result: SearchResult,
+    /// In the first repeat, short trials after the search, at half and up to twice its result.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub curve: Vec<TrialRecord>,
     /// The search in BSDRP's words.
     pub transcript: String,
 }

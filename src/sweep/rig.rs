@@ -7,14 +7,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::matrix::Configuration;
-use super::{Bench, Case, Measurement, Step, Variant};
+use super::{Bench, Case, Measurement, Step, Variant, curve};
 use crate::dut::shell::quote;
 use crate::dut::{Host, Vpn};
 use crate::evidence;
-use crate::measure::{Direction, Measurer};
+use crate::interrupt;
+use crate::measure::{Direction, Measurer, Request};
 use crate::plan::{ApplyOptions, Deployment, Plan};
 use crate::procedure::{self, Event, Settings, Transcript};
-use crate::result::Throughput;
+use crate::result::{Throughput, TrialRecord};
 use crate::units::Pps;
 use crate::wire::flows::Flows;
 
@@ -172,6 +173,18 @@ impl<'a> Rig<'a> {
         })
     }
 
+    fn curve(&mut self, found: Pps, line_rate: Pps) -> Result<Vec<TrialRecord>> {
+        let Some((_, measurer)) = &mut self.open else { return Ok(Vec::new()) };
+        let trial = |request: &Request| {
+            interrupt::check()?;
+            if let Some((_, deployment)) = &mut self.deployment {
+                deployment.make_room((request.load.0 * request.duration.as_secs_f64()) as u64)?;
+            }
+            curve::measure(measurer.as_mut(), request)
+        };
+        curve::requests(found, line_rate, self.settings.trial).iter().map(trial).collect()
+    }
+
     /// The ports, kept from the last point if they send the same flows the same way.
     fn take_ports(&mut self, step: Step<'_>, flows: Flows) -> Result<Box<dyn Measurer>> {
         let wanted = (flows, step.case.direction);
@@ -217,8 +230,16 @@ impl<'a> Bench<'a> for Rig<'a> {
         };
         self.open = Some(((flows, case.direction), measurer));
         // A gateway that rebooted has lost its SAs: the next point starts from new ones.
-        let result = searched.inspect_err(|_| self.restore_gateways())?;
+        let mut result = searched.inspect_err(|_| self.restore_gateways())?;
         lines.extend(transcript.ending(&result));
+
+        let line_rate = case.frames.line_rate(result.link_mbps);
+        let found = result.equilibrium.filter(|_| step.repeat == 1);
+        let curve = found.map(|found| self.curve(found.pps, line_rate)).transpose();
+        let curve = curve.unwrap_or_else(|fault| {
+            result.warnings.push(format!("The trials under overload failed: {fault:#}"));
+            None
+        });
 
         let described = Self::sets_up(&plan);
         Ok(Measurement {
@@ -228,9 +249,10 @@ impl<'a> Bench<'a> for Rig<'a> {
             flows: flows.count(),
             trial_seconds: settings.trial.as_secs_f64(),
             router_mode: settings.router_mode,
-            line_rate: Throughput::new(case.frames.line_rate(result.link_mbps), &case.frames),
+            line_rate: Throughput::new(line_rate, &case.frames),
             exact: setup.exact,
             result,
+            curve: curve.unwrap_or_default(),
             transcript: lines.join("\n") + "\n",
         })
     }

@@ -118,6 +118,9 @@ impl<'a> Setup<'a> {
         let sweep =
             SweepPlan { title: None, description: None, repeats: None, ..self.sweep.clone() };
         (plan["sweep"], plan["name"], plan["hosts"]) = (json!(sweep), Value::Null, Value::Null);
+        if self.defaults.cipher.is_none() {
+            plan["tunnel"]["cipher"] = Value::Null;
+        }
         let settings = json!({
             "plan": plan,
             "size": self.sweep.sizes.is_empty().then_some(&self.defaults.size.0),

@@ -94,7 +94,9 @@ impl Bar {
         if minimum < maximum {
             let (low, high, y) = (axis.place(minimum), axis.place(maximum), top + 3.0);
             let path = format!("M{low:.1} {y:.1}v10m0-5H{high:.1}m0-5v10");
-            canvas.push(format!(r##"<path d="{path}" stroke="#fff" stroke-width="3"/>"##));
+            canvas.push(format!(
+                r##"<path d="{path}" stroke="#fff" stroke-opacity=".7" stroke-width="3"/>"##
+            ));
             canvas.push(format!(r#"<path d="{path}" stroke="{INK}" stroke-width="1.5"/>"#));
         }
         canvas.y = top + BAR_HEIGHT + 6.0;

@@ -86,7 +86,7 @@ impl Canvas {
 
     /// Adds an entry to the legend. Returns where its 24-pixel key begins, and the key's middle.
     pub fn legend(&mut self, text: &str) -> (f64, f64) {
-        let width = 42.0 + text.chars().count() as f64 * LETTER_WIDTH;
+        let width = 48.0 + text.chars().count() as f64 * LETTER_WIDTH;
         if self.legend_x + width > WIDTH {
             self.legend_x = MARGIN;
             self.y += LINE_HEIGHT;

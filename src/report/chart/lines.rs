@@ -6,7 +6,7 @@ use super::{Chart, paginate};
 use crate::report::Spread;
 
 const PLOT_HEIGHT: f64 = 220.0;
-const LEFT: f64 = 48.0;
+const LEFT: f64 = 54.0;
 const RIGHT: f64 = WIDTH - 22.0;
 /// Past this many marks on a line, only the hollow ones are drawn.
 const MAX_MARKS: usize = 60;

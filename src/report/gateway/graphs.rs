@@ -146,19 +146,18 @@ pub fn load_curves(entries: &[&Entry]) -> Vec<LineChart> {
     let chart = |Rivals { shared, unit, named }| {
         let best = named.iter().flat_map(|(_, entry)| &entry.runs).map(|run| run.value);
         let reach = MOST_OVERLOAD * best.fold(0.0, f64::max);
-        let mut note = "Every trial of each series' middle run.".to_owned();
+        let mut note = "Every trial of each series' first run, short ones too.".to_owned();
         let mut left_out = false;
         let mut lines = Vec::new();
         for (name, entry) in named {
-            let curve = entry.typical_run().map_or(&[][..], |run| &run.curve);
+            let curve = entry.runs.first().map_or(&[][..], |run| &run.curve);
             left_out |= curve.iter().any(|&(sent, _)| sent > reach);
             let marks = (curve.iter().filter(|&&(sent, _)| sent <= reach))
                 .map(|&(x, y)| Mark { hollow: entry.is_marked(), ..Mark::at(x, y) });
             lines.push(Line { name, marks: marks.collect() });
         }
         if left_out {
-            note =
-                format!("The trials of each series' middle run, up to {} {unit}.", figure(reach));
+            note = format!("The trials of each series' first run, up to {} {unit}.", figure(reach));
         }
         LineChart {
             title: format!("Offered and forwarded load{shared}"),

@@ -90,14 +90,14 @@ fn describe(name: &str, measurement: &Measurement) -> Entry {
 }
 
 fn run(repeat: u32, measurement: Measurement) -> Option<Run> {
-    let Measurement { result, transcript, router_mode, .. } = measurement;
+    let Measurement { result, curve, transcript, router_mode, .. } = measurement;
     // Further digits would be those of the division, not of the measurement.
     let in_unit = |rate: Throughput| {
         let value = if router_mode { rate.pps.0 / 1e3 } else { rate.mbps.0 };
         let scale = if value < 10.0 { 1e6 } else { 1e3 };
         (value * scale).round() / scale
     };
-    let trials = result.trials.iter();
+    let trials = result.trials.iter().chain(&curve);
     let curve = trials.filter(|trial| matches!(trial.purpose, Purpose::Short | Purpose::Full));
     let curve = curve.map(|trial| {
         let sent = Throughput { mbps: trial.sent_mbps, pps: trial.sent_pps };
