@@ -39,6 +39,11 @@ pub fn show(bar: ProgressBar) -> ProgressBar {
     BARS.add(bar)
 }
 
+/// Lets go of a finished bar.
+pub fn forget(bar: &ProgressBar) {
+    BARS.remove(bar);
+}
+
 /// Fails if results were lost for any reason but that their reader left.
 pub fn check_stdout() -> Result<()> {
     match STDOUT_FAULT.get() {

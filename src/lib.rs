@@ -19,6 +19,7 @@ mod result;
 mod search;
 mod simulate;
 mod sweep;
+mod trial;
 mod tuning;
 mod verdict;
 mod wire;

@@ -109,6 +109,11 @@ impl Request {
     pub fn new(load: Pps, duration: Duration) -> Self {
         Self { load, duration, then: None, latency: false }
     }
+
+    /// How long both loads last.
+    pub fn total_duration(&self) -> Duration {
+        self.duration + self.then.map_or(Duration::ZERO, |(_, later)| later)
+    }
 }
 
 /// What one trial saw.

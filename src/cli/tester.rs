@@ -1,46 +1,192 @@
-//! The flags that describe the tester's ports and frames, shared by every command that measures.
+//! The flags that describe the tester's ports and flows, shared by every command that measures.
 
-use anyhow::Result;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 
+use super::search::values;
 use crate::measure::{Direction, Measurer};
+use crate::port::Engine;
+use crate::trial::{End, Options, Tester};
+use crate::tuning::CpuSet;
 use crate::units::{Family, FrameMix};
-use crate::wire::flows::Flows;
+use crate::wire::flows::{AddressRange, Flows, PortRange};
+use crate::wire::mac::Mac;
+use crate::wire::stream::Vlan;
+
+const PORTS: &str = "Ports";
+const FLOWS: &str = "Flows";
+const SENDING: &str = "Sending";
 
 #[derive(Args, Clone, Debug)]
 pub struct TesterArgs {
     /// Send IPv4 (the default)
-    #[arg(short = '4', overrides_with = "ipv6")]
+    #[arg(short = '4', overrides_with = "ipv6", help_heading = PORTS)]
     ipv4: bool,
     /// Send IPv6
-    #[arg(short = '6')]
+    #[arg(short = '6', help_heading = PORTS)]
     ipv6: bool,
     /// The port that sends to the DUT
-    #[arg(short = 't', long = "transmit", value_name = "IF")]
+    #[arg(short = 't', long, value_name = "IF", help_heading = PORTS)]
     pub transmit: Option<String>,
     /// The port on which frames come back; it may be the same as -t
-    #[arg(short = 'r', long = "receive", value_name = "IF")]
+    #[arg(short = 'r', long, value_name = "IF", help_heading = PORTS)]
     pub receive: Option<String>,
+    /// The DUT's MAC [default: found by ARP or NDP]
+    #[arg(short = 'd', long, value_name = "MAC", value_parser = station_mac, help_heading = PORTS)]
+    gateway_mac: Option<Mac>,
+    /// The DUT's address [default: the port's route or neighbour, else 198.18.0.202 or 2001:2::202]
+    #[arg(long, value_name = "IP", help_heading = PORTS)]
+    gateway: Option<IpAddr>,
+    /// The reference endpoint's MAC, for the reverse direction
+    #[arg(long, value_name = "MAC", value_parser = station_mac, help_heading = PORTS)]
+    rx_gateway_mac: Option<Mac>,
+    /// The reference endpoint's address, for the reverse direction
+    #[arg(long, value_name = "IP", help_heading = PORTS)]
+    rx_gateway: Option<IpAddr>,
+    /// The tester's address on -t [default: 198.18.0.201 or 2001:2::201]
+    #[arg(long, value_name = "IP", help_heading = PORTS)]
+    tx_address: Option<IpAddr>,
+    /// The tester's address on -r [default: 198.19.0.201 or 2001:2:0:8000::201]
+    #[arg(long, value_name = "IP", help_heading = PORTS)]
+    rx_address: Option<IpAddr>,
+    /// Tag frames on both ports with this VLAN
+    #[arg(long, value_name = "ID", help_heading = PORTS)]
+    vlan: Option<Vlan>,
+    /// The VLAN on -t alone
+    #[arg(long, value_name = "ID", help_heading = PORTS)]
+    tx_vlan: Option<Vlan>,
+    /// The VLAN on -r alone
+    #[arg(long, value_name = "ID", help_heading = PORTS)]
+    rx_vlan: Option<Vlan>,
+    /// The device bridges: frames go to the receive port's MAC, and keep their TTL
+    #[arg(long, help_heading = PORTS)]
+    bridged: bool,
+    /// How long to wait for a link, an ARP answer and a first frame
+    #[arg(long, value_name = "TIME", default_value = "40", value_parser = values::time, help_heading = PORTS)]
+    wait: Duration,
+    /// Send even from a port that carries the default route or this SSH session
+    #[arg(long, help_heading = PORTS)]
+    force: bool,
+
+    /// Source addresses, like 198.18.10.1-71 or a prefix [default: BSDRP's]
+    #[arg(long, value_name = "RANGE", help_heading = FLOWS)]
+    sources: Option<AddressRange>,
+    /// Destination addresses [default: BSDRP's]
+    #[arg(long, value_name = "RANGE", help_heading = FLOWS)]
+    destinations: Option<AddressRange>,
+    /// UDP source ports, like 2001-2100 [default: 2001; with -6, 2000]
+    #[arg(long, value_name = "RANGE", help_heading = FLOWS)]
+    source_ports: Option<PortRange>,
+    /// UDP destination ports
+    #[arg(long, value_name = "RANGE", help_heading = FLOWS)]
+    destination_ports: Option<PortRange>,
+    /// Send only the first of the flows
+    #[arg(long, help_heading = FLOWS)]
+    one_flow: bool,
+    /// Send from -r to -t, so that the DUT decrypts
+    #[arg(long, conflicts_with = "bidirectional", help_heading = FLOWS)]
+    reverse: bool,
+    /// Send both ways at once, each at the load
+    #[arg(long, help_heading = FLOWS)]
+    bidirectional: bool,
+    /// Set IPv4's don't-fragment bit
+    #[arg(long = "df", help_heading = FLOWS)]
+    dont_fragment: bool,
+
+    /// How frames are sent
+    #[arg(long, value_name = "NAME", default_value = "auto", ignore_case = true, help_heading = SENDING)]
+    engine: Engine,
+    /// Send on this many queues [default: as many as the load needs]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=128), help_heading = SENDING)]
+    queues: Option<u16>,
+    /// Pin the senders to these CPUs, like 2,4-6 [default: on the NIC's NUMA node]
+    #[arg(long, value_name = "LIST", help_heading = SENDING)]
+    cpus: Option<CpuSet>,
+}
+
+fn station_mac(text: &str) -> Result<Mac> {
+    let mac: Mac = text.parse()?;
+    ensure!(mac.is_unicast(), "{mac} is not one station's address, and routers would not forward it");
+    Ok(mac)
 }
 
 impl TesterArgs {
+    /// The family that -4 or -6 names or, without them, that of the addresses given.
     pub fn family(&self) -> Family {
-        if self.ipv6 { Family::Ipv6 } else { Family::Ipv4 }
+        let given = self.destinations.or(self.sources).map(AddressRange::first).or(self.gateway);
+        match given {
+            _ if self.ipv6 => Family::Ipv6,
+            Some(address) if !self.ipv4 => Family::of(address),
+            _ => Family::Ipv4,
+        }
     }
 
     pub fn direction(&self) -> Direction {
-        Direction::Forward
+        match (self.bidirectional, self.reverse) {
+            (true, _) => Direction::Both,
+            (_, true) => Direction::Reverse,
+            _ => Direction::Forward,
+        }
+    }
+
+    /// How long to wait for a first frame.
+    pub fn patience(&self) -> Duration {
+        self.wait
     }
 
     /// The flows of `family`: BSDRP's, as changed by the flags.
     pub fn flows(&self, family: Family) -> Result<Flows> {
-        Flows::bsdrp(family).checked()
+        self.flows_from(Flows::bsdrp(family))
+    }
+
+    /// `base`, as changed by the flags.
+    pub fn flows_from(&self, base: Flows) -> Result<Flows> {
+        for range in self.sources.iter().chain(&self.destinations) {
+            let family = base.family();
+            ensure!(Family::of(range.first()) == family, "{range} is not {family}, as the frames are");
+        }
+        let flows = Flows {
+            sources: self.sources.unwrap_or(base.sources),
+            destinations: self.destinations.unwrap_or(base.destinations),
+            source_ports: self.source_ports.unwrap_or(base.source_ports),
+            destination_ports: self.destination_ports.unwrap_or(base.destination_ports),
+        };
+        if self.one_flow { flows.first_only() } else { flows }.checked()
+    }
+
+    pub fn options(&self) -> Result<Options> {
+        Ok(Options {
+            near: End {
+                port: self.transmit.clone().context("no transmit port: give -t IF")?,
+                vlan: self.tx_vlan.or(self.vlan),
+                address: self.tx_address,
+                gateway: self.gateway,
+                gateway_mac: self.gateway_mac,
+            },
+            far: self.receive.clone().map(|port| End {
+                port,
+                vlan: self.rx_vlan.or(self.vlan),
+                address: self.rx_address,
+                gateway: self.rx_gateway,
+                gateway_mac: self.rx_gateway_mac,
+            }),
+            engine: self.engine,
+            queues: self.queues.map(usize::from),
+            cpus: self.cpus.iter().flat_map(CpuSet::iter).map(|cpu| cpu as usize).collect(),
+            dont_fragment: self.dont_fragment,
+            bridged: self.bridged,
+            force: self.force,
+            patience: self.wait,
+        })
     }
 
     /// Opens the ports, waits for their links and finds the gateways.
     ///
     /// Without `-r` it only sends: nothing is received, and the caller counts by other means.
-    pub fn open(&self, _: Flows, _: FrameMix, _: Direction) -> Result<Box<dyn Measurer>> {
-        anyhow::bail!("this build has no port engine")
+    pub fn open(&self, flows: Flows, frames: FrameMix, direction: Direction) -> Result<Box<dyn Measurer>> {
+        Ok(Box::new(Tester::open(self.options()?, flows, frames, direction)?))
     }
 }

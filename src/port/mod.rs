@@ -1,16 +1,24 @@
 //! Moving frames. Each engine fills in a [`Port`]; this is the only home of `unsafe`.
 #![allow(unsafe_code)]
 
+#[cfg(target_os = "linux")]
+mod linux;
+mod open;
 pub mod os;
+pub mod pacer;
 pub mod soft_counter;
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use anyhow::Result;
 
 use crate::wire::tally::{Counts, Expectation};
 use crate::wire::writer::FrameWriter;
+pub use open::{find, open, wait_for_link};
 use os::{LinkState, Surroundings};
+use pacer::Pacer;
 
 /// How frames are sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -41,8 +49,15 @@ pub struct Role {
     pub uses_vlan: bool,
     /// Whether frames of several sizes will be sent in one trial.
     pub mixes_sizes: bool,
+    /// Whether frames may be larger than [`Role::JUMBO_ABOVE`].
+    pub jumbo: bool,
     /// How long to wait for the link.
     pub patience: Duration,
+}
+
+impl Role {
+    /// Larger frames do not fit one page beside what XDP keeps there.
+    pub const JUMBO_ABOVE: usize = 3200;
 }
 
 /// An open port. Dropping it, or the death of the process, leaves the port as it was found.
@@ -61,6 +76,68 @@ pub struct Port {
 pub enum Sender {
     /// Paced by the worker that owns it.
     Ring(Box<dyn Ring>),
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only BPF paces itself"))]
+    SelfPaced(Box<dyn SelfPaced>),
+}
+
+/// A transmit queue that runs a whole trial by itself.
+pub trait SelfPaced: Send {
+    /// The handle by which another thread starts, watches and stops [`Self::run`].
+    fn remote(&self) -> Arc<dyn Remote>;
+
+    /// Sends `job` once the gauge has a start, and returns once it says stop.
+    fn run(&mut self, job: Job) -> Result<Handed>;
+}
+
+/// One queue's part of a trial.
+pub struct Job {
+    pub writer: FrameWriter,
+    pub pacer: Pacer,
+    /// Whether to put the time into a frame every [`Job::STAMP_GAP_NS`].
+    pub timed: bool,
+}
+
+impl Job {
+    pub const STAMP_GAP_NS: u64 = 500_000;
+}
+
+/// What one queue handed to its port.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Handed {
+    pub frames: u64,
+    /// Those of them that the port dropped or still holds, if the engine can tell.
+    pub unsent: Option<u64>,
+    /// When the last frame was seen to leave, from the trial's start.
+    pub emptied: Duration,
+    pub longest_stall: Duration,
+    /// How long a timed frame typically took from its stamp to the port.
+    pub hand_over: Duration,
+}
+
+/// What a sender and the thread that runs the trial tell each other. BPF reads it as it is.
+#[derive(Debug, Default)]
+#[repr(C, align(32))]
+pub struct Gauge {
+    /// Set by the sender when it can start at once.
+    pub ready: AtomicU64,
+    /// When the trial starts, by [`os::now_ns`]; 0 until all senders are ready.
+    pub start_ns: AtomicU64,
+    pub stop: AtomicU64,
+    /// Frames handed to the port, or about to be.
+    pub sent: AtomicU64,
+}
+
+pub trait Remote: Send + Sync {
+    fn gauge(&self) -> &Gauge;
+
+    /// Makes a sender that is inside the kernel come out and look at the gauge.
+    fn wake(&self) {}
+}
+
+impl Remote for Gauge {
+    fn gauge(&self) -> &Gauge {
+        self
+    }
 }
 
 /// A transmit queue that takes frames in batches and never blocks.

@@ -136,6 +136,11 @@ impl FrameWriter {
         self.sent_at = Timestamp::at(now_ns);
     }
 
+    /// Takes the time back if no frame has carried it, since it would be stale in a later one.
+    pub fn cancel_stamp(&mut self) {
+        self.sent_at = Timestamp::NONE;
+    }
+
     /// Makes `buffer` the next frame, and returns the frame's length.
     #[inline]
     pub fn write(&mut self, buffer: &mut [u8]) -> usize {

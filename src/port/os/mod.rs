@@ -13,6 +13,10 @@
 mod freebsd;
 #[cfg(target_os = "freebsd")]
 pub use freebsd::{Claim, Interface, cpus, favour_this_thread, port_names};
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "linux")]
+pub use linux::{Claim, Interface, cpus, favour_this_thread, port_names};
 
 use std::net::IpAddr;
 
@@ -95,6 +99,19 @@ pub struct Cpu {
     pub numa_node: Option<usize>,
     /// A frequency policy other than full speed, and the command that mends it.
     pub power_saving: Option<(String, String)>,
+}
+
+/// Readies the calling thread for moving frames: pinned to `cpu`, and promptly scheduled.
+pub fn settle_thread(cpu: Option<usize>) {
+    if let Some(id) = cpu {
+        core_affinity::set_for_current(core_affinity::CoreId { id });
+    }
+    favour_this_thread();
+}
+
+/// Turns a system call's return value into a result.
+pub(super) fn checked<T: Default + PartialOrd>(returned: T) -> std::io::Result<T> {
+    if returned < T::default() { Err(std::io::Error::last_os_error()) } else { Ok(returned) }
 }
 
 /// The monotonic clock, which is also the one that BPF programs read.

@@ -1,0 +1,267 @@
+// Counts a trial's frames on every queue and drops them; all else goes on to the kernel.
+// The twin of src/wire/tally.rs, which explains the fields and the rules.
+
+#include "tag.h"
+
+#define SEEN_SLOTS (1 << 22)
+#define FLOW_SLOTS (1 << 21)
+#define MAX_CPUS 1024
+#define MAX_UDP_BYTES 9216
+#define UDP 17
+
+struct expectation {
+	__u32 trial, flows, slot_bits, run_bits, flow_shift, check_mask;
+	__u32 destination_prefix[3], first_destination, destinations, first_port, ports;
+	__u16 least_udp_bytes, most_udp_bytes;
+	__u16 mac[3];
+	__u8 most_ttl, tagged;
+};
+
+// One cache line.
+struct counts {
+	__u64 received, duplicated, reordered, corrupted, fragmented, misaddressed, unrouted, unused;
+};
+
+struct {
+	struct counts per_cpu[MAX_CPUS];
+	struct expectation expected;
+	__u32 counting;
+} shared;
+
+// Older kernels limit the size of one value, so the two tables come in lines.
+struct seen_line {
+	__u16 laps[32];
+};
+
+struct flow_line {
+	__u32 highest[16];
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, SEEN_SLOTS / 32);
+	__type(key, __u32);
+	__type(value, struct seen_line);
+} seen SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, FLOW_SLOTS / 16);
+	__type(key, __u32);
+	__type(value, struct flow_line);
+} flows SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_QUEUE);
+	__uint(max_entries, 1 << 14);
+	__type(value, __u64);
+} delays SEC(".maps");
+
+// The folded sum of some of the frame's bytes, or -1 if it is too short.
+// Not static, so that the verifier walks its loop once and not once for each caller's path.
+__attribute__((noinline)) int add_bytes(struct xdp_md *context, __u64 from, __u64 bytes)
+{
+	void *end = (void *)(long)context->data_end;
+	__u64 sum = 0;
+
+	if (from > 128)
+		return -1;
+	void *at = (void *)(long)context->data + from;
+
+#define ADD(size, value)               \
+	do {                           \
+		barrier_var(at);       \
+		if (at + size > end)   \
+			return -1;     \
+		sum += value;          \
+		at += size;            \
+	} while (0)
+#define WORD(n) halves(AT(word64, at, 8 * n))
+#pragma clang loop unroll(disable)
+	for (__u64 block = 0; block <= MAX_UDP_BYTES / 32 && block < bytes / 32; block++)
+		ADD(32, WORD(0) + WORD(1) + WORD(2) + WORD(3));
+	if (bytes & 16)
+		ADD(16, WORD(0) + WORD(1));
+	if (bytes & 8)
+		ADD(8, WORD(0));
+	if (bytes & 4)
+		ADD(4, AT(word32, at, 0));
+	if (bytes & 2)
+		ADD(2, AT(word16, at, 0));
+	if (bytes & 1)
+		ADD(1, bpf_htons(AT(__u8, at, 0) << 8));
+	return fold(sum);
+}
+
+struct datagram {
+	void *ip, *udp;
+	__u32 udp_at;
+	__u16 udp_bytes;
+	__u8 ttl, is_ipv6, is_first_fragment;
+};
+
+static __always_inline int is_to_our_flows(const struct datagram *datagram)
+{
+	const struct expectation *expected = &shared.expected;
+	void *ip = datagram->ip;
+
+	return datagram->is_ipv6 && AT(word32, ip, 24) == expected->destination_prefix[0] &&
+	       AT(word32, ip, 28) == expected->destination_prefix[1] &&
+	       AT(word32, ip, 32) == expected->destination_prefix[2] &&
+	       bpf_ntohl(AT(word32, ip, 36)) - expected->first_destination < expected->destinations &&
+	       bpf_ntohs(AT(word16, datagram->udp, 2)) - expected->first_port < expected->ports &&
+	       datagram->udp_bytes == expected->most_udp_bytes;
+}
+
+static __always_inline int has_right_checksum(struct xdp_md *context,
+					      const struct datagram *datagram)
+{
+	__u32 addresses = datagram->is_ipv6 ? 32 : 8;
+	int sum = add_bytes(context, datagram->udp_at - addresses, addresses + datagram->udp_bytes);
+
+	return sum >= 0 && fold(sum + bpf_htons(UDP) + bpf_htons(datagram->udp_bytes)) == 0xffff;
+}
+
+static __always_inline void count_tagged(struct counts *counts, __u32 flow, __u64 sequence,
+					 __u32 sent_at)
+{
+	const struct expectation *expected = &shared.expected;
+	__u32 slot_bits = expected->slot_bits, run_bits = expected->run_bits;
+	__u32 turn = sequence & ((1u << slot_bits) - 1);
+	__u32 slot = ((turn >> run_bits) * expected->flows + flow) << run_bits |
+		     (turn & ((1u << run_bits) - 1));
+	__u32 word = flow << expected->flow_shift;
+	__u32 seen_key = slot / 32, flow_key = word / 16;
+	struct seen_line *seen_line = bpf_map_lookup_elem(&seen, &seen_key);
+	struct flow_line *flow_line = bpf_map_lookup_elem(&flows, &flow_key);
+	__u16 lap = sequence >> slot_bits | 0x8000;
+
+	if (!seen_line || !flow_line)
+		return;
+	if (seen_line->laps[slot % 32] == lap) {
+		counts->duplicated++;
+		return;
+	}
+	seen_line->laps[slot % 32] = lap;
+	counts->received++;
+
+	__u32 before = flow_line->highest[word % 16], next = sequence + 1;
+	if (before && (__s32)(next - before) < 0)
+		counts->reordered++;
+	else
+		flow_line->highest[word % 16] = next;
+
+	if (sent_at) {
+		__u64 delay = (__u64)(timestamp(bpf_ktime_get_ns()) - sent_at) * TICK_NS;
+		bpf_map_push_elem(&delays, &delay, 0);
+	}
+}
+
+static __always_inline int count(struct xdp_md *context, void *frame, void *end,
+				 const struct datagram *datagram)
+{
+	const struct expectation *expected = &shared.expected;
+	void *tag = datagram->udp + 8;
+	__u32 flow = 0, sent_at = 0, tagged = expected->tagged, intact = 1;
+	__u64 sequence = 0;
+
+	if (tag > end)
+		return XDP_PASS;
+	if (tagged) {
+		if (tag + sizeof(struct tag) > end)
+			return XDP_PASS;
+		__u32 trial = TAG(word32, tag, trial);
+		__u64 place = TAG(word64, tag, place);
+
+		sent_at = TAG(word32, tag, sent_at);
+		intact = fold(halves(place) + trial + sent_at + TAG(word16, tag, check)) == 0xffff;
+		if (trial != expected->trial)
+			return intact && trial >> 16 == expected->trial >> 16 ? XDP_DROP : XDP_PASS;
+		flow = place >> SEQUENCE_BITS;
+		sequence = place & ((1ull << SEQUENCE_BITS) - 1);
+	} else if (!is_to_our_flows(datagram)) {
+		return XDP_PASS;
+	}
+	if (!shared.counting)
+		return XDP_DROP;
+
+	struct counts *counts = &shared.per_cpu[bpf_get_smp_processor_id() % MAX_CPUS];
+	__u64 length = end - frame;
+
+	if (AT(word32, frame, 0) != AT(word32, expected->mac, 0) ||
+	    AT(word16, frame, 4) != expected->mac[2])
+		counts->misaddressed++;
+	else if (datagram->ttl > expected->most_ttl)
+		counts->unrouted++;
+	else if (datagram->is_first_fragment)
+		counts->fragmented++;
+	else if (datagram->udp_bytes < expected->least_udp_bytes ||
+		 datagram->udp_bytes > expected->most_udp_bytes ||
+		 datagram->udp_at + datagram->udp_bytes > length)
+		counts->corrupted++;
+	else if (!tagged)
+		counts->received++;
+	else if (!intact || flow >= expected->flows ||
+		 (!((sequence + flow) & expected->check_mask) &&
+		  !has_right_checksum(context, datagram)))
+		counts->corrupted++;
+	else
+		count_tagged(counts, flow, sequence, sent_at);
+	return XDP_DROP;
+}
+
+SEC("xdp")
+int eq_count(struct xdp_md *context)
+{
+	void *frame = (void *)(long)context->data, *end = (void *)(long)context->data_end;
+	__u32 ip_at = 14;
+
+	// An Ethernet, an IPv4 and a UDP header: no frame of ours is shorter.
+	if (frame + 42 > end)
+		return XDP_PASS;
+	__u16 ether_type = AT(word16, frame, 12);
+#pragma unroll
+	for (int tags = 1; tags <= 2; tags++) {
+		if (ether_type != bpf_htons(0x8100) && ether_type != bpf_htons(0x88a8))
+			break;
+		ip_at = 14 + 4 * tags;
+		ether_type = AT(word16, frame, 12 + 4 * tags);
+	}
+	void *ip = frame + ip_at;
+
+	if (ether_type == bpf_htons(0x0800)) {
+		if (ip + 28 > end)
+			return XDP_PASS;
+		__u16 fragment = AT(word16, ip, 6);
+
+		if (AT(__u8, ip, 0) != 0x45 || AT(__u8, ip, 9) != UDP || fragment & bpf_htons(0x1fff))
+			return XDP_PASS;
+		return count(context, frame, end, &(struct datagram){
+			.ip = ip,
+			.udp = ip + 20,
+			.udp_at = ip_at + 20,
+			.udp_bytes = bpf_ntohs(AT(word16, ip, 2)) - 20,
+			.ttl = AT(__u8, ip, 8),
+			.is_first_fragment = !!(fragment & bpf_htons(0x2000)),
+		});
+	}
+	if (ether_type != bpf_htons(0x86dd) || ip + 48 > end)
+		return XDP_PASS;
+	struct datagram datagram = {
+		.ip = ip,
+		.udp = ip + 40,
+		.udp_at = ip_at + 40,
+		.udp_bytes = bpf_ntohs(AT(word16, ip, 4)),
+		.ttl = AT(__u8, ip, 7),
+		.is_ipv6 = 1,
+	};
+	if (AT(__u8, ip, 6) == UDP)
+		return count(context, frame, end, &datagram);
+	if (AT(__u8, ip, 6) != 44 || AT(__u8, ip, 40) != UDP || AT(word16, ip, 42) & bpf_htons(0xfff8))
+		return XDP_PASS;
+	datagram.udp += 8;
+	datagram.is_first_fragment = 1;
+	return count(context, frame, end, &datagram);
+}

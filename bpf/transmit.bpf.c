@@ -1,0 +1,185 @@
+// Sends a trial from inside the kernel. BPF_PROG_RUN calls this in a loop with a frame that holds
+// the template; it redirects the frame to the port when one is due, and drops it otherwise.
+// Pacing is in here because starting and ending that system call takes milliseconds.
+// The twin of src/port/pacer.rs and src/wire/writer.rs, which explain the fields.
+
+#include "tag.h"
+
+#define FRACTION_BITS 36
+#define ONE_FRAME (1ull << FRACTION_BITS)
+#define MAX_BURST 64
+#define MAX_DEBT_NS (1ull << 27)
+#define STAMP_GAP_NS 500000
+#define MAX_FRAME_BYTES 3200
+
+struct gauge {
+	__u64 ready, start_ns, stop, sent;
+};
+
+struct pacer {
+	__u64 rate, later_rate, step_ns, end_ns, last_ns, owed, bucket, left, longest_gap_ns;
+};
+
+struct odometer {
+	__u32 now[4], first[4], last[4], start[4];
+	__u32 flow, first_flow, end_flow, unused;
+	__u64 sequence;
+};
+
+struct {
+	volatile struct gauge gauge;
+	struct pacer pacer;
+	struct odometer odometer;
+	__u64 credit, next_stamp_ns, calls;
+	__u32 port, trial, ip_at, is_ipv6, ip_sum, udp_sum, frame_bytes, sent_at;
+	__u8 template[MAX_FRAME_BYTES];
+} shared;
+
+static __always_inline __u64 least(__u64 a, __u64 b)
+{
+	return a < b ? a : b;
+}
+
+// How many frames may go now. They are taken as sent.
+static __always_inline __u64 grant(struct pacer *pacer, __u64 now_ns)
+{
+	if (now_ns > pacer->last_ns + pacer->longest_gap_ns)
+		pacer->longest_gap_ns = now_ns - pacer->last_ns;
+	__u64 elapsed = least(least(now_ns, pacer->end_ns) - pacer->last_ns, MAX_DEBT_NS);
+
+	pacer->last_ns = least(now_ns, pacer->end_ns);
+	if (now_ns >= pacer->step_ns) {
+		pacer->step_ns = ~0ull;
+		pacer->rate = pacer->later_rate;
+		pacer->owed = least(pacer->owed, ONE_FRAME);
+	}
+	__u64 earned = elapsed * pacer->rate;
+
+	pacer->owed = least(pacer->owed + earned, MAX_DEBT_NS * pacer->rate + ONE_FRAME);
+	pacer->bucket = least(pacer->bucket + earned + earned / 16, MAX_BURST * ONE_FRAME);
+
+	__u64 frames = least(least(pacer->owed, pacer->bucket) >> FRACTION_BITS, pacer->left);
+
+	pacer->owed -= frames * ONE_FRAME;
+	pacer->bucket -= frames * ONE_FRAME;
+	pacer->left = now_ns >= pacer->end_ns ? 0 : pacer->left - frames;
+	return frames;
+}
+
+static __always_inline int take_credit(void)
+{
+	if (!shared.credit) {
+		__u64 start_ns = shared.gauge.start_ns, now_ns;
+
+		shared.gauge.ready = 1;
+		if (!start_ns || shared.gauge.stop || !shared.pacer.left)
+			return 0;
+		now_ns = bpf_ktime_get_ns();
+		if (now_ns < start_ns)
+			return 0;
+		shared.credit = grant(&shared.pacer, now_ns - start_ns);
+		if (!shared.credit)
+			return 0;
+		shared.gauge.sent += shared.credit;
+		if (now_ns >= shared.next_stamp_ns) {
+			shared.next_stamp_ns = now_ns + STAMP_GAP_NS;
+			shared.sent_at = timestamp(now_ns);
+		}
+	}
+	shared.credit--;
+	return 1;
+}
+
+static __always_inline void advance(struct odometer *odometer)
+{
+	if (++odometer->flow == odometer->end_flow) {
+		odometer->flow = odometer->first_flow;
+		odometer->sequence++;
+		__builtin_memcpy(odometer->now, odometer->start, sizeof(odometer->now));
+		return;
+	}
+#pragma unroll
+	for (int wheel = 0; wheel < 4; wheel++) {
+		if (odometer->now[wheel] != odometer->last[wheel]) {
+			odometer->now[wheel]++;
+			return;
+		}
+		odometer->now[wheel] = odometer->first[wheel];
+	}
+}
+
+static __always_inline void write_udp(void *udp, void *end, __u64 addresses)
+{
+	const struct odometer *odometer = &shared.odometer;
+	__u32 ports = bpf_htonl(odometer->now[3] << 16 | odometer->now[2]);
+	void *tag = udp + 8;
+
+	AT(word32, udp, 0) = ports;
+	AT(word16, udp, 6) = (__u16)~fold(addresses + ports + shared.udp_sum) ?: 0xffff;
+	if (!shared.trial || tag + sizeof(struct tag) > end)
+		return;
+	__u64 place = (__u64)odometer->flow << SEQUENCE_BITS | odometer->sequence;
+
+	TAG(word32, tag, trial) = shared.trial;
+	TAG(word64, tag, place) = place;
+	TAG(word32, tag, sent_at) = shared.sent_at;
+	TAG(word16, tag, check) = ~fold(halves(place) + shared.trial + shared.sent_at);
+	shared.sent_at = 0;
+}
+
+static __always_inline int write_frame(void *ip, void *end)
+{
+	const struct odometer *odometer = &shared.odometer;
+	__u32 destination = bpf_htonl(odometer->now[0]), source = bpf_htonl(odometer->now[1]);
+	__u64 addresses = (__u64)source + destination;
+
+	if (shared.is_ipv6) {
+		if (ip + 48 > end)
+			return 0;
+		AT(word32, ip, 20) = source;
+		AT(word32, ip, 36) = destination;
+		write_udp(ip + 40, end, addresses);
+	} else {
+		__u16 id = bpf_htons((__u16)odometer->sequence);
+
+		if (ip + 28 > end)
+			return 0;
+		AT(word16, ip, 4) = id;
+		AT(word16, ip, 10) = ~fold(addresses + id + shared.ip_sum);
+		AT(word32, ip, 12) = source;
+		AT(word32, ip, 16) = destination;
+		write_udp(ip + 20, end, addresses);
+	}
+	return 1;
+}
+
+SEC("xdp")
+int eq_transmit(struct xdp_md *context)
+{
+	void *frame = (void *)(long)context->data, *end = (void *)(long)context->data_end;
+
+	shared.calls++;
+	if (frame + 60 > end || !take_credit())
+		return XDP_DROP;
+
+	// Pages are reused as they come back. Over veth, a gateway in this kernel may have changed
+	// one in place, and whatever changes a frame on its way changes its Ethernet header.
+	if (AT(word64, frame, 0) != AT(word64, shared.template, 0) ||
+	    AT(word64, frame, 8) != AT(word64, shared.template, 8)) {
+		__u64 bytes = shared.frame_bytes;
+
+		barrier_var(bytes);
+		if (bytes < 60)
+			return XDP_ABORTED;
+		barrier_var(bytes);
+		if (bytes > MAX_FRAME_BYTES)
+			return XDP_ABORTED;
+		bpf_xdp_store_bytes(context, 0, shared.template, bytes);
+		frame = (void *)(long)context->data;
+		end = (void *)(long)context->data_end;
+	}
+	if (!write_frame(frame + (shared.ip_at & 31), end))
+		return XDP_ABORTED;
+	advance(&shared.odometer);
+	return bpf_redirect(shared.port, 0);
+}

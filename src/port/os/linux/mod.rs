@@ -1,0 +1,119 @@
+//! Ports and CPUs on Linux.
+
+mod ethtool;
+mod netlink;
+mod sysfs;
+
+use std::io;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+use anyhow::{Context, Result};
+
+use super::{Hardware, LinkState, Setting, Surroundings};
+use crate::port::Link;
+use ethtool::Ethtool;
+pub use sysfs::cpus;
+
+/// Drivers whose speed is made up.
+const VIRTUAL_DRIVERS: [&str; 6] = ["veth", "tun", "bridge", "dummy", "virtio_net", "netkit"];
+
+/// Held while a run uses a port. The kernel lets go of it however the process ends.
+pub struct Claim {
+    _bound: UnixDatagram,
+}
+
+#[derive(Clone, Debug)]
+pub struct Interface {
+    name: String,
+    index: u32,
+    driver: String,
+}
+
+pub fn port_names() -> Result<Vec<String>> {
+    Ok(netlink::links()?.into_iter().map(|link| link.name).collect())
+}
+
+impl Interface {
+    pub fn find(name: &str) -> Result<Option<Self>> {
+        let found = netlink::links()?.into_iter().find(|link| link.name == name);
+        Ok(found.map(|link| Self {
+            driver: Ethtool::on(name).and_then(|port| port.driver()).unwrap_or_default(),
+            name: link.name,
+            index: link.index,
+        }))
+    }
+
+    pub fn index(&self) -> u32 {
+        self.index
+    }
+
+    /// The ID of the XDP program that is attached, if one is.
+    pub fn xdp_program(&self) -> Result<Option<u32>> {
+        Ok(self.now()?.xdp_program)
+    }
+
+    pub fn claim(&self) -> Result<Option<Claim>> {
+        // Abstract socket names belong to the network namespace, as ports do.
+        let name = SocketAddr::from_abstract_name(format!("equilibrium/port/{}", self.index))?;
+        match UnixDatagram::bind_addr(&name) {
+            Err(fault) if fault.kind() == io::ErrorKind::AddrInUse => Ok(None),
+            bound => Ok(Some(Claim { _bound: bound? })),
+        }
+    }
+
+    pub fn hardware(&self) -> Hardware {
+        let name = &self.name;
+        let ethtool = Ethtool::on(name);
+        let ethtool = ethtool.as_ref();
+        let (receive_queues, transmit_queues) = ethtool.and_then(Ethtool::queues).unwrap_or((1, 1));
+        let setting = |what: &str, remedy: String| Setting { name: what.to_owned(), remedy };
+        let device = sysfs::Device::of(name, self.index);
+        Hardware {
+            driver: self.driver.clone(),
+            transmit_queues,
+            receive_queues,
+            numa_node: device.as_ref().and_then(sysfs::Device::numa_node),
+            interrupt_cpus: device.map(|device| device.interrupt_cpus()).unwrap_or_default(),
+            pause: ethtool.is_some_and(Ethtool::pauses).then(|| {
+                setting("flow control", format!("ethtool -A {name} autoneg off rx off tx off"))
+            }),
+            harmful_offloads: Vec::from_iter(
+                (ethtool.is_some_and(Ethtool::has_lro))
+                    .then(|| setting("LRO", format!("ethtool -K {name} lro off"))),
+            ),
+        }
+    }
+
+    fn now(&self) -> Result<netlink::Link> {
+        netlink::link(self.index)?.with_context(|| {
+            format!("the port {} has vanished: was it removed, or its driver reloaded?", self.name)
+        })
+    }
+}
+
+impl Link for Interface {
+    fn state(&self) -> Result<LinkState> {
+        let link = self.now()?;
+        let mut state = link.state;
+        let is_physical = !VIRTUAL_DRIVERS.contains(&self.driver.as_str());
+        if let Some(ethtool) = Ethtool::on(&link.name).filter(|_| is_physical) {
+            state.speed = ethtool.speed();
+            if let Some(statistics) = &mut state.statistics {
+                ethtool::refine(statistics, &ethtool.counters().unwrap_or_default());
+            }
+        }
+        Ok(state)
+    }
+
+    fn surroundings(&self) -> Result<Surroundings> {
+        netlink::surroundings(self.index)
+    }
+}
+
+/// Asks for the scheduler's favour and for sleeps that end on time. Either may be refused.
+pub fn favour_this_thread() {
+    // SAFETY: plain integers. On Linux, process 0 here means the calling thread alone.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -20) };
+    let _ = nix::sys::prctl::set_timerslack(1);
+}

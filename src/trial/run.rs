@@ -1,0 +1,266 @@
+//! One trial from start to finish: starts the workers, samples the counts, drains and adds up.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread::{self, Scope, ScopedJoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use super::account::{Account, Run};
+use super::lane::{self, Lane};
+use super::opening::OpenPort;
+use super::progress::Progress;
+use super::{Tester, worker};
+use crate::measure::Request;
+use crate::port::os::{self, LinkState};
+use crate::port::{Gauge, Handed, Job, Remote, Sender};
+use crate::wire::tally::Expectation;
+use crate::wire::writer::FrameWriter;
+use crate::{console, interrupt};
+
+const SAMPLE_EVERY: Duration = Duration::from_millis(10);
+const CHECK_LINKS_EVERY: Duration = Duration::from_millis(500);
+/// Switches forget a silent station, usually after five minutes.
+const TEACH_EVERY: Duration = Duration::from_secs(30);
+/// Time for every worker to see the start coming, and for switches to learn.
+const LEAD: Duration = Duration::from_millis(5);
+/// Time for a sender inside the kernel to see the end and send its last frames.
+const LAST_CALL: Duration = Duration::from_millis(5);
+const SAY_WAITING_AFTER: Duration = Duration::from_secs(3);
+/// Missing frames are waited for until the port has been quiet for a tenth of the trial, within
+/// these bounds (RFC 2544 §23 asks for 2 s). The same pause lets an overloaded gateway settle.
+const QUIET: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(2));
+/// With nothing missing, only late duplicates are waited for.
+const QUIET_WHEN_COMPLETE: Duration = Duration::from_millis(30);
+const LONGEST_DRAIN: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Until {
+    TimeIsUp,
+    /// Or until a frame, or an ICMP too-big, comes back.
+    Answered,
+}
+
+struct Worker<'scope> {
+    lane: usize,
+    flows: usize,
+    remote: Arc<dyn Remote>,
+    thread: ScopedJoinHandle<'scope, Result<Handed>>,
+}
+
+/// The running workers. Dropping them stops them, so that no error leaves one sending.
+struct Crew<'scope>(Vec<Worker<'scope>>);
+
+impl Crew<'_> {
+    fn gauges(&self) -> impl Iterator<Item = &Gauge> {
+        self.0.iter().map(|worker| worker.remote.gauge())
+    }
+
+    fn sent(&self, lane: usize) -> u64 {
+        let workers = self.0.iter().filter(|worker| worker.lane == lane);
+        workers.map(|worker| worker.remote.gauge().sent.load(SeqCst)).sum()
+    }
+
+    /// Sets the start once every worker is ready, or has failed.
+    fn start(&self) -> u64 {
+        let is_ready = |worker: &Worker| {
+            worker.remote.gauge().ready.load(SeqCst) != 0 || worker.thread.is_finished()
+        };
+        while !self.0.iter().all(is_ready) {
+            thread::sleep(Duration::from_micros(500));
+        }
+        let start_ns = os::now_ns() + LEAD.as_nanos() as u64;
+        self.gauges().for_each(|gauge| gauge.start_ns.store(start_ns, SeqCst));
+        start_ns
+    }
+
+    fn stop(&self) {
+        self.gauges().for_each(|gauge| gauge.stop.store(1, SeqCst));
+        while self.0.iter().any(|worker| !worker.thread.is_finished()) {
+            self.0.iter().for_each(|worker| worker.remote.wake());
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    fn has_failed(&self) -> bool {
+        self.gauges().any(|gauge| gauge.stop.load(SeqCst) != 0)
+    }
+}
+
+impl Drop for Crew<'_> {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+fn spawn<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    sender: &'scope mut Sender,
+    cpu: Option<usize>,
+    job: Job,
+) -> Result<(Arc<dyn Remote>, ScopedJoinHandle<'scope, Result<Handed>>)> {
+    let remote = match sender {
+        Sender::Ring(_) => Arc::new(Gauge::default()),
+        Sender::SelfPaced(sender) => sender.remote(),
+    };
+    let Gauge { ready, start_ns, stop, sent } = remote.gauge();
+    [ready, start_ns, stop, sent].iter().for_each(|word| word.store(0, SeqCst));
+    let own = Arc::clone(&remote);
+    let work = move || {
+        os::settle_thread(cpu);
+        let handed = match sender {
+            Sender::Ring(ring) => worker::send(&mut **ring, job, own.gauge()),
+            Sender::SelfPaced(sender) => sender.run(job),
+        };
+        handed.inspect_err(|_| own.gauge().stop.store(1, SeqCst))
+    };
+    Ok((remote, thread::Builder::new().name("send".to_owned()).spawn_scoped(scope, work)?))
+}
+
+/// The ports during a trial, and how they were before it.
+struct Watch<'a> {
+    ports: &'a mut [OpenPort],
+    before: Vec<LinkState>,
+    accounts: Vec<Account<'a>>,
+}
+
+impl Tester {
+    /// Runs `request` on all of `lanes` at once, and returns what each saw.
+    pub(super) fn run(&mut self, lanes: &[Lane], request: &Request, until: Until) -> Result<Vec<Run>> {
+        ensure!(!self.ports.is_empty(), "the ports could not be opened again: start a new run");
+        ensure!(request.load.0 > 0.0 && !request.duration.is_zero(), "a trial needs a load and a length");
+        let mut jobs = Vec::new();
+        for lane in lanes {
+            self.last_trial = self.last_trial.next();
+            let (stream, trial) = (&lane.stream, self.last_trial);
+            if let Some((to, station)) = lane.to
+                && let Some(counter) = &mut self.ports[to].counter
+            {
+                counter.begin(Expectation::new(stream, trial, request.load, station.mac, self.options.bridged))?;
+            }
+            let open = self.ports[lane.from].senders.len();
+            let is_chosen = self.options.queues.is_some() && until == Until::TimeIsUp;
+            let queues = if is_chosen { open } else { lane::queues_for(request, open) };
+            let job = |share: lane::Share| {
+                let (flows, timed) = (share.flows.len(), request.latency);
+                (flows, Job { writer: FrameWriter::new(stream, trial, share.flows), pacer: share.pacer, timed })
+            };
+            jobs.push(Vec::from_iter(lane::share_out(request, stream.flows.count(), queues).into_iter().map(job)));
+        }
+        for port in &self.ports {
+            port.neighbours.forget_complaints();
+            port.neighbours.teach_switches()?;
+        }
+        let before = self.ports.iter().map(|port| port.link.state()).collect::<Result<_>>()?;
+        // The workers borrow the senders, while this thread uses the rest of the ports.
+        let mut senders = Vec::from_iter(lanes.iter().map(|lane| std::mem::take(&mut self.ports[lane.from].senders)));
+        let accounts = lanes.iter().map(|lane| Account::new(lane, request)).collect();
+        let mut watch = Watch { ports: &mut self.ports, before, accounts };
+        let sending = thread::scope(|scope| {
+            let mut crew = Crew(Vec::new());
+            for (lane, (senders, jobs)) in senders.iter_mut().zip(jobs).enumerate() {
+                let cpus = &watch.ports[lanes[lane].from].cpus;
+                for (queue, (sender, (flows, job))) in senders.iter_mut().zip(jobs).enumerate() {
+                    let (remote, thread) = spawn(scope, sender, cpus.get(queue).copied(), job)?;
+                    crew.0.push(Worker { lane, flows, remote, thread });
+                }
+            }
+            watch.supervise(crew, request, until)
+        });
+        for (lane, senders) in lanes.iter().zip(senders) {
+            watch.ports[lane.from].senders = senders;
+        }
+        let (duration, interrupted) = sending?;
+        let quiet = if until == Until::Answered { QUIET.0 } else { (duration / 10).clamp(QUIET.0, QUIET.1) };
+        watch.drain(quiet)?;
+        watch.check_links()?;
+        let Watch { ports, before, accounts } = watch;
+        accounts.into_iter().map(|account| account.close(ports, &before, duration, interrupted)).collect()
+    }
+}
+
+impl Watch<'_> {
+    /// Samples until the sending is over. Returns how long it was, and whether a signal ended it.
+    fn supervise(&mut self, mut crew: Crew, request: &Request, until: Until) -> Result<(Duration, bool)> {
+        let planned = request.total_duration();
+        let start_ns = crew.start();
+        let elapsed = || Duration::from_nanos(os::now_ns().saturating_sub(start_ns));
+        let frames = &self.accounts[0].lane.stream.frames;
+        let mut progress = (until == Until::TimeIsUp).then(|| Progress::new(planned, frames));
+        let (mut next_check, mut next_lesson) = (CHECK_LINKS_EVERY, TEACH_EVERY);
+        let mut say_waiting = until == Until::Answered;
+        let ended = loop {
+            thread::sleep(SAMPLE_EVERY.min(planned.saturating_sub(elapsed())));
+            for (lane, account) in self.accounts.iter_mut().enumerate() {
+                account.sample(self.ports, || (crew.sent(lane), elapsed()))?;
+            }
+            let now = elapsed();
+            if now >= planned {
+                thread::sleep(LAST_CALL);
+                break None;
+            }
+            let is_answered = until == Until::Answered && self.accounts[0].is_answered(self.ports);
+            if is_answered || crew.has_failed() || interrupt::signal().is_some() {
+                break Some(now);
+            }
+            if let Some(progress) = &mut progress {
+                progress.show(self.accounts[0].latest);
+            }
+            if now >= next_check {
+                next_check = now + CHECK_LINKS_EVERY;
+                self.check_links()?;
+            }
+            if now >= next_lesson {
+                next_lesson = now + TEACH_EVERY;
+                self.ports.iter().try_for_each(|port| port.neighbours.teach_switches())?;
+            }
+            if now >= SAY_WAITING_AFTER && std::mem::take(&mut say_waiting) {
+                console::note("Waiting for a first frame to come through the gateway");
+            }
+        };
+        crew.stop();
+        self.check_links()?;
+        for Worker { lane, flows, thread, .. } in crew.0.drain(..) {
+            let handed = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            self.accounts[lane].add(handed, flows);
+        }
+        Ok((ended.unwrap_or(planned), ended.is_some() && interrupt::signal().is_some()))
+    }
+
+    /// Waits for frames that are still on their way.
+    fn drain(&mut self, quiet: Duration) -> Result<()> {
+        let (start, mut last_arrival, mut arrivals) = (Instant::now(), Instant::now(), 0);
+        loop {
+            // Read before the counts: if this process is held up, that time is not quiet time.
+            let quiet_for = last_arrival.elapsed();
+            self.accounts.iter_mut().try_for_each(|account| account.collect(self.ports))?;
+            let now: u64 = self.accounts.iter().map(|account| account.counts.arrivals()).sum();
+            let is_complete = self.accounts.iter().all(Account::is_complete);
+            let is_hurried = interrupt::signal().is_some();
+            if std::mem::replace(&mut arrivals, now) != now {
+                last_arrival = Instant::now();
+            } else if quiet_for >= if is_complete { QUIET_WHEN_COMPLETE } else { quiet } {
+                return Ok(());
+            }
+            if start.elapsed() >= if is_hurried { QUIET.1 } else { LONGEST_DRAIN } {
+                return Ok(());
+            }
+            thread::sleep(SAMPLE_EVERY);
+        }
+    }
+
+    /// Fails if a link has dropped, even for a moment: what was lost then is not the gateway's.
+    fn check_links(&self) -> Result<()> {
+        for (port, before) in self.ports.iter().zip(&self.before) {
+            let now = port.link.state()?;
+            ensure!(
+                now.up && now.carrier && now.carrier_changes == before.carrier_changes,
+                "the link of {} went down during a trial: check its cable and the device at the \
+                 other end, and run again",
+                port.name
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,171 @@
+//! The counts of a trial over time, and the forwarding rate that they show. No clock, no I/O.
+//!
+//! The backlog (sent less received) is frames in flight plus frames lost. Jitter only ever adds
+//! to it, so its low points are what the gateway really holds or has lost.
+
+use std::time::Duration;
+
+use crate::measure::{Sample, Second};
+
+/// At most about this many samples are kept, however long the trial.
+const MAX_SAMPLES: u32 = 6000;
+/// A backlog that grows by less than this much of the load has not grown.
+const JITTER: Duration = Duration::from_millis(2);
+
+pub struct Timeline {
+    samples: Vec<Sample>,
+    duration: Duration,
+    latest: Sample,
+    /// The counts at the end of each whole second.
+    marks: Vec<Sample>,
+    /// The lowest backlog within each second.
+    floors: Vec<i64>,
+}
+
+fn backlog(sample: &Sample) -> i64 {
+    sample.sent as i64 - sample.received as i64
+}
+
+impl Timeline {
+    pub fn new(duration: Duration) -> Self {
+        let (samples, marks, floors) = (Vec::new(), Vec::new(), Vec::new());
+        Self { samples, duration, latest: Sample::default(), marks, floors }
+    }
+
+    /// Adds the counts at one moment.
+    pub fn record(&mut self, sample: Sample) {
+        let before = std::mem::replace(&mut self.latest, sample);
+        for second in self.marks.len() as u64 + 1..=sample.at.as_secs() {
+            let at = Duration::from_secs(second);
+            let part = (at - before.at).div_duration_f64(sample.at - before.at);
+            let between = |from: u64, to: u64| from + (to.saturating_sub(from) as f64 * part).round() as u64;
+            let (sent, received) = (between(before.sent, sample.sent), between(before.received, sample.received));
+            self.marks.push(Sample { at, sent, received });
+        }
+        // After the end the backlog drains, and no longer shows how the gateway kept up.
+        if sample.at > self.duration {
+            return;
+        }
+        self.floors.resize(sample.at.as_secs() as usize + 1, i64::MAX);
+        if let Some(floor) = self.floors.last_mut().filter(|_| sample.received > 0) {
+            *floor = backlog(&sample).min(*floor);
+        }
+        if self.samples.last().is_none_or(|last| sample.at >= last.at + self.duration / MAX_SAMPLES) {
+            self.samples.push(sample);
+        }
+    }
+
+    /// Takes out, evenly, frames that were handed to the port and did not leave it.
+    pub fn keep_share_of_sent(&mut self, share: f64) {
+        for sample in self.samples.iter_mut().chain(&mut self.marks) {
+            sample.sent = (sample.sent as f64 * share).round() as u64;
+        }
+    }
+
+    /// The share of the frames sent that the gateway kept up with.
+    ///
+    /// It is taken between the lowest backlog in the second tenth of the trial and that in the
+    /// last tenth, so that neither a burst allowance at the start nor a deep queue that empties
+    /// after the end counts. It is never more than the share that arrived at all.
+    pub fn forwarded_share(&self, sent: u64, received: u64) -> f64 {
+        let overall = if sent == 0 { 0.0 } else { received as f64 / sent as f64 };
+        self.steady_share().map_or(overall, |steady| steady.min(overall))
+    }
+
+    fn steady_share(&self) -> Option<f64> {
+        let flowing = &self.samples[self.samples.partition_point(|sample| sample.received == 0)..];
+        let tenth = flowing.len() / 10;
+        let lowest = |samples: &[Sample]| samples.iter().copied().min_by_key(backlog);
+        let early = lowest(&flowing[tenth..2 * tenth])?;
+        let late = lowest(&flowing[flowing.len() - tenth..])?;
+        let sent = late.sent.saturating_sub(early.sent) as f64;
+        let growth = (backlog(&late) - backlog(&early)) as f64;
+        let slack = 2.0 + sent * JITTER.div_duration_f64(late.at - early.at);
+        (growth > slack).then(|| (1.0 - growth / sent).max(0.0))
+    }
+
+    /// Each second of a trial that lasted `duration` and ended with these counts.
+    pub fn seconds(&self, duration: Duration, sent: u64, received: u64) -> Vec<Second> {
+        let count = (duration.as_secs_f64() - 0.05).ceil().max(1.0) as usize;
+        // Frames that arrive after the end belong to no second.
+        let arrived = self.marks.get(count - 1).unwrap_or(&self.latest).received;
+        let mut marks: Vec<_> = self.marks.iter().map(|mark| (mark.sent.min(sent), mark.received)).collect();
+        marks.truncate(count - 1);
+        marks.resize(count, (sent, arrived));
+        let mut before = (0, 0);
+        let second = |(mark, lost): ((u64, u64), u64)| {
+            let (sent, received) = std::mem::replace(&mut before, mark);
+            Second { sent: mark.0.saturating_sub(sent), received: mark.1.saturating_sub(received), lost }
+        };
+        marks.into_iter().zip(self.losses(count, sent.saturating_sub(received))).map(second).collect()
+    }
+
+    /// Shares `total` out among the seconds: a frame is lost once the backlog never gives it back.
+    fn losses(&self, seconds: usize, total: u64) -> Vec<u64> {
+        let in_flight = self.floors.iter().copied().min().unwrap_or(0).max(0);
+        let mut lost_by = vec![total; seconds];
+        for second in (0..seconds - 1).rev() {
+            let floor = self.floors.get(second + 1).copied().unwrap_or(i64::MAX);
+            let later = if floor == i64::MAX { total } else { (floor - in_flight).max(0) as u64 };
+            lost_by[second] = later.min(lost_by[second + 1]);
+        }
+        let mut before = 0;
+        lost_by.into_iter().map(|lost| lost - std::mem::replace(&mut before, lost)).collect()
+    }
+
+    pub fn into_samples(self) -> Vec<Sample> {
+        self.samples
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A trial at `pps` whose arrivals by each time follow `received`.
+    fn trial(seconds: u64, pps: f64, received: impl Fn(f64) -> f64) -> Timeline {
+        let mut timeline = Timeline::new(Duration::from_secs(seconds));
+        for tick in 1..=seconds * 100 {
+            let at = Duration::from_millis(tick * 10);
+            let time = at.as_secs_f64();
+            let (sent, received) = ((pps * time).round() as u64, received(time).round() as u64);
+            timeline.record(Sample { at, sent, received });
+        }
+        timeline
+    }
+
+    #[test]
+    fn a_deep_queue_that_empties_afterwards_does_not_count() {
+        let timeline = trial(5, 1100.0, |time| 1000.0 * time);
+        assert!((timeline.forwarded_share(5500, 5500) * 1100.0 - 1000.0).abs() < 1.0);
+    }
+
+    #[test]
+    fn a_burst_allowance_at_the_start_does_not_count() {
+        let timeline = trial(5, 2000.0, |time| (2000.0 * time).min(400.0 + 1000.0 * time));
+        assert!((timeline.forwarded_share(10_000, 5400) - 0.5).abs() < 0.001);
+    }
+
+    #[test]
+    fn delay_and_a_stall_at_the_end_are_not_loss() {
+        let timeline = trial(5, 1000.0, |time| 1000.0 * (time.min(4.8) - 0.7).max(0.0));
+        assert_eq!(timeline.forwarded_share(5000, 5000), 1.0);
+        assert!(timeline.seconds(Duration::from_secs(5), 5000, 5000).iter().all(|s| s.lost == 0));
+    }
+
+    #[test]
+    fn an_outage_shows_in_its_own_second() {
+        let arrivals = |time: f64| 1000.0 * (time - 0.02 - (time - 2.3).clamp(0.0, 0.2)).max(0.0);
+        let seconds = trial(5, 1000.0, arrivals).seconds(Duration::from_secs(5), 5000, 4800);
+        assert_eq!(Vec::from_iter(seconds.iter().map(|second| second.lost)), [0, 0, 200, 0, 0]);
+        assert_eq!(seconds[2], Second { sent: 1000, received: 800, lost: 200 });
+    }
+
+    #[test]
+    fn counts_pass_32_bits_and_memory_stays_flat() {
+        let timeline = trial(600, 14.88e6, |time| 14e6 * time);
+        let share = timeline.forwarded_share(8_928_000_000, 8_400_000_000);
+        assert!((share * 14.88e6 - 14e6).abs() < 1.0);
+        assert!(timeline.into_samples().len() <= MAX_SAMPLES as usize + 1);
+    }
+}
