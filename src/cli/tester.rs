@@ -109,7 +109,10 @@ pub struct TesterArgs {
 
 fn station_mac(text: &str) -> Result<Mac> {
     let mac: Mac = text.parse()?;
-    ensure!(mac.is_unicast(), "{mac} is not one station's address, and routers would not forward it");
+    ensure!(
+        mac.is_unicast(),
+        "{mac} is not one station's address, and routers would not forward it"
+    );
     Ok(mac)
 }
 
@@ -146,7 +149,10 @@ impl TesterArgs {
     pub fn flows_from(&self, base: Flows) -> Result<Flows> {
         for range in self.sources.iter().chain(&self.destinations) {
             let family = base.family();
-            ensure!(Family::of(range.first()) == family, "{range} is not {family}, as the frames are");
+            ensure!(
+                Family::of(range.first()) == family,
+                "{range} is not {family}, as the frames are"
+            );
         }
         let flows = Flows {
             sources: self.sources.unwrap_or(base.sources),
@@ -186,7 +192,12 @@ impl TesterArgs {
     /// Opens the ports, waits for their links and finds the gateways.
     ///
     /// Without `-r` it only sends: nothing is received, and the caller counts by other means.
-    pub fn open(&self, flows: Flows, frames: FrameMix, direction: Direction) -> Result<Box<dyn Measurer>> {
+    pub fn open(
+        &self,
+        flows: Flows,
+        frames: FrameMix,
+        direction: Direction,
+    ) -> Result<Box<dyn Measurer>> {
         Ok(Box::new(Tester::open(self.options()?, flows, frames, direction)?))
     }
 }

@@ -8,11 +8,11 @@ use clap::{ArgGroup, Args};
 use super::Exit;
 use super::search::{FrameArgs, SourceArgs, text, values};
 use super::tester::TesterArgs;
+use crate::console;
 use crate::measure::{Direction, Outcome, Request};
 use crate::result::{Purpose, Throughput, TrialRecord};
 use crate::units::{FrameMix, Mbps, Pps, Rate};
 use crate::verdict::{self, percent};
-use crate::console;
 
 /// Run one trial at one load
 #[derive(Args, Debug)]
@@ -71,17 +71,24 @@ pub fn run(args: TrialArgs) -> Result<Exit> {
             bail!(failure);
         }
         if let Some(mtu) = probe.path_mtu {
-            console::note(format_args!("Warning: frames are fragmented on the way, where the MTU is {mtu}"));
+            console::note(format_args!(
+                "Warning: frames are fragmented on the way, where the MTU is {mtu}"
+            ));
         }
     }
-    let outcome = measurer.measure(&Request { latency: args.latency, ..Request::new(load, args.seconds) })?;
+    let outcome =
+        measurer.measure(&Request { latency: args.latency, ..Request::new(load, args.seconds) })?;
     let ways = Vec::from_iter([&outcome].into_iter().chain(outcome.other_direction.as_deref()));
     for remark in ways.iter().flat_map(|way| remarks(way, &frames, measurer.setup().exact)) {
         console::note(format_args!("Warning: {remark}"));
     }
     if args.json {
         let record = TrialRecord::new(&outcome, &frames, Purpose::Full);
-        console::say_json(&Document { format: crate::result::FORMAT, engine: &measurer.setup().engine, record })?;
+        console::say_json(&Document {
+            format: crate::result::FORMAT,
+            engine: &measurer.setup().engine,
+            record,
+        })?;
     } else {
         ways.iter().flat_map(|way| describe(way, &frames, !args.send_only)).for_each(console::say);
     }
@@ -109,7 +116,11 @@ fn describe(outcome: &Outcome, frames: &FrameMix, counted: bool) -> Vec<String> 
     ];
     if counted {
         let share = percent(outcome.lost() as f64 / outcome.sent.max(1) as f64);
-        lines.push(format!("Received  {} frames; lost {} ({share})", outcome.received, outcome.lost()));
+        lines.push(format!(
+            "Received  {} frames; lost {} ({share})",
+            outcome.received,
+            outcome.lost()
+        ));
         lines.push(format!("Forwarded {}", rate(outcome.forwarded)));
     }
     if let Some(latency) = &outcome.latency {
@@ -130,8 +141,14 @@ fn remarks(outcome: &Outcome, frames: &FrameMix, exact: bool) -> Vec<String> {
     }
     let (tester, damage) = (outcome.tester, outcome.damage);
     let counts = [
-        (tester.transmit_drops, "frames were dropped by the transmit port, and are not counted as sent"),
-        (tester.receive_drops, "of the lost frames may have been dropped by the tester's receiver, not the device"),
+        (
+            tester.transmit_drops,
+            "frames were dropped by the transmit port, and are not counted as sent",
+        ),
+        (
+            tester.receive_drops,
+            "of the lost frames may have been dropped by the tester's receiver, not the device",
+        ),
         (tester.pauses_received + tester.pauses_sent, "pause frames held the traffic back"),
         (damage.duplicated, "frames were duplicated"),
         (damage.reordered, "frames were reordered"),
@@ -139,6 +156,11 @@ fn remarks(outcome: &Outcome, frames: &FrameMix, exact: bool) -> Vec<String> {
         (damage.fragmented, "frames arrived in fragments"),
         (damage.silent_flows, "flows got nothing through"),
     ];
-    remarks.extend(counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")));
+    remarks.extend(
+        counts
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, what)| format!("{count} {what}")),
+    );
     remarks
 }

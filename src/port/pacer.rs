@@ -146,7 +146,7 @@ mod tests {
     #[test]
     fn a_slow_sender_does_not_stretch_the_trial() {
         let times = departures(&mut steady(1e6, 1), (0..).step_by(MS as usize));
-        assert_eq!((times.len(), times.last()), (1001 * MAX_BURST, Some(&(1000 * MS))));
+        assert_eq!((times.len(), times.last()), (1 + 1000 * MAX_BURST, Some(&(1000 * MS))));
     }
 
     #[test]

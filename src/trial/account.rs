@@ -108,9 +108,14 @@ impl<'a> Account<'a> {
         let (start, may_lag) = (Instant::now(), before.speed.is_some());
         loop {
             let moved = reconcile::change(before.statistics, port.link.state()?.statistics);
-            let is_short = |port: Statistics| port.transmitted + port.transmit_drops < self.handed_and_gone();
+            let is_short =
+                |port: Statistics| port.transmitted + port.transmit_drops < self.handed_and_gone();
             let all_came_back = self.counts.received >= self.handed.frames;
-            if !may_lag || all_came_back || !moved.is_some_and(is_short) || start.elapsed() > COUNTER_LAG {
+            if !may_lag
+                || all_came_back
+                || !moved.is_some_and(is_short)
+                || start.elapsed() > COUNTER_LAG
+            {
                 return Ok(moved);
             }
             std::thread::sleep(Duration::from_millis(100));
@@ -137,12 +142,15 @@ impl<'a> Account<'a> {
             handed.frames
         );
         let counting = match lane.to {
-            Some((to, _)) => reconcile::change(before[to].statistics, ports[to].link.state()?.statistics),
+            Some((to, _)) => {
+                reconcile::change(before[to].statistics, ports[to].link.state()?.statistics)
+            }
             None => None,
         };
         // Untagged frames cannot be told from their duplicates, or from strays.
         let received = counts.received.min(sent);
-        let dropped = reconcile::receive_drops(counting, &counts) + arrivals.map_or(0, |all| all.dropped);
+        let dropped =
+            reconcile::receive_drops(counting, &counts) + arrivals.map_or(0, |all| all.dropped);
         if sent < handed.frames {
             self.timeline.keep_share_of_sent(sent as f64 / handed.frames as f64);
         }
@@ -170,7 +178,10 @@ impl<'a> Account<'a> {
                 fragmented: counts.fragmented,
                 silent_flows: flows_heard.map_or(0, |heard| self.flows_used.saturating_sub(heard)),
             },
-            latency: self.delays.as_ref().and_then(|delays| delays.summary(stamps, handed.hand_over)),
+            latency: self
+                .delays
+                .as_ref()
+                .and_then(|delays| delays.summary(stamps, handed.hand_over)),
             interrupted,
             ..Outcome::default()
         };

@@ -19,7 +19,8 @@ pub fn candidates(port: &Surroundings, destination: IpAddr, usual: IpAddr) -> Ve
     let routed = routes.filter_map(|route| Some((route.to.prefix_len(), route.via?))).max();
     // Of several neighbours, none is likelier than another.
     let family = Family::of(destination);
-    let is_global = |address: &IpAddr| !matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
+    let is_global =
+        |address: &IpAddr| !matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
     let mut neighbours = (port.neighbours.iter().copied())
         .filter(|address| Family::of(*address) == family && is_global(address));
     let only_neighbour = neighbours.next().filter(|_| neighbours.next().is_none());
@@ -49,7 +50,8 @@ pub fn lifeline(port: &Surroundings, ssh_connection: Option<&str>) -> Option<&'s
     if port.routes.iter().any(|route| route.to.prefix_len() == 0) {
         Some("the default route")
     } else {
-        (address(0).is_some_and(reaches) || address(2).is_some_and(has)).then_some("this SSH session")
+        (address(0).is_some_and(reaches) || address(2).is_some_and(has))
+            .then_some("this SSH session")
     }
 }
 
@@ -69,7 +71,10 @@ mod tests {
     #[test]
     fn the_route_comes_before_the_neighbour_and_the_usual_address() {
         let mut port = Surroundings {
-            routes: vec![route("198.18.0.0/15", "198.18.0.1"), route("198.19.0.0/16", "198.18.0.2")],
+            routes: vec![
+                route("198.18.0.0/15", "198.18.0.1"),
+                route("198.19.0.0/16", "198.18.0.2"),
+            ],
             neighbours: vec![ip("198.18.0.3"), ip("2001:2::3")],
             ..Surroundings::default()
         };
@@ -87,7 +92,10 @@ mod tests {
         let addresses = vec!["198.18.0.201/24".parse().unwrap()];
         let mut port = Surroundings { addresses, ..Surroundings::default() };
         assert_eq!(lifeline(&port, Some("198.19.5.5 4242 198.19.5.1 22")), None);
-        assert_eq!(lifeline(&port, Some("198.19.5.5 4242 198.18.0.201 22")), Some("this SSH session"));
+        assert_eq!(
+            lifeline(&port, Some("198.19.5.5 4242 198.18.0.201 22")),
+            Some("this SSH session")
+        );
         port.routes.push(route("::/0", "fe80::1"));
         assert_eq!(lifeline(&port, None), Some("the default route"));
     }

@@ -37,7 +37,8 @@ pub fn queues_for(request: &Request, open: usize) -> usize {
 
 /// Splits the flows, and the load with them, so that each flow has one sender and one rate.
 pub fn share_out(request: &Request, flows: u32, queues: usize) -> Vec<Share> {
-    let phases = [(request.load, request.duration), request.then.unwrap_or((Pps(0.0), Duration::ZERO))];
+    let phases =
+        [(request.load, request.duration), request.then.unwrap_or((Pps(0.0), Duration::ZERO))];
     let frames: f64 = phases.iter().map(|(load, duration)| load.0 * duration.as_secs_f64()).sum();
     let queues = (queues as u32).min(flows);
     let first_flow = |queue: u32| (u64::from(flows) * u64::from(queue) / u64::from(queues)) as u32;

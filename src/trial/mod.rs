@@ -87,7 +87,8 @@ impl Measurer for Tester {
 
     fn measure(&mut self, request: &Request) -> Result<Outcome> {
         let lanes = self.lanes.clone();
-        let mut outcomes = self.run(&lanes, request, Until::TimeIsUp)?.into_iter().map(|run| run.outcome);
+        let mut outcomes =
+            self.run(&lanes, request, Until::TimeIsUp)?.into_iter().map(|run| run.outcome);
         let (mut worse, mut other) = (outcomes.next().unwrap_or_default(), outcomes.next());
         if let Some(other) = other.as_mut().filter(|other| other.forwarded < worse.forwarded) {
             std::mem::swap(&mut worse, other);

@@ -34,7 +34,9 @@ pub struct Identity {
 
 impl Identity {
     fn owns(&self, address: IpAddr) -> bool {
-        address == self.address || address == self.station.link_local() || self.flows.contains(address)
+        address == self.address
+            || address == self.station.link_local()
+            || self.flows.contains(address)
     }
 }
 
@@ -104,14 +106,17 @@ impl Neighbours {
         let (heard, closing) = (Mutex::default(), AtomicBool::new(false));
         let shared = Arc::new(Shared { control, identities, heard, closing });
         let server = Arc::clone(&shared);
-        let thread = std::thread::Builder::new().name("neighbours".to_owned()).spawn(move || {
-            while !server.closing.load(Ordering::Relaxed) {
-                let Ok(frame) = server.control.receive(Duration::from_millis(30)) else { break };
-                if let Some(message) = frame.as_deref().and_then(Message::parse) {
-                    server.handle(message);
+        let thread =
+            std::thread::Builder::new().name("neighbours".to_owned()).spawn(move || {
+                while !server.closing.load(Ordering::Relaxed) {
+                    let Ok(frame) = server.control.receive(Duration::from_millis(30)) else {
+                        break;
+                    };
+                    if let Some(message) = frame.as_deref().and_then(Message::parse) {
+                        server.handle(message);
+                    }
                 }
-            }
-        })?;
+            })?;
         Ok(Self { shared, thread: Some(thread) })
     }
 
@@ -136,14 +141,20 @@ impl Neighbours {
         candidates: &[Candidate],
         patience: Duration,
     ) -> Result<Option<(Candidate, Mac)>> {
-        self.shared.heard().answers.extend(candidates.iter().map(|candidate| (candidate.address, None)));
+        self.shared
+            .heard()
+            .answers
+            .extend(candidates.iter().map(|candidate| (candidate.address, None)));
         let (start, mut first_answer, mut said) = (Instant::now(), None, false);
         let (mut next_round, mut own_address) = (start, None);
         loop {
-            let answer = |candidate: &Candidate| Some((*candidate, self.shared.heard().answers[&candidate.address]?));
+            let answer = |candidate: &Candidate| {
+                Some((*candidate, self.shared.heard().answers[&candidate.address]?))
+            };
             let best = candidates.iter().find_map(answer);
             if let Some((candidate, _)) = best
-                && (candidate == candidates[0] || first_answer.get_or_insert_with(Instant::now).elapsed() > HEAD_START)
+                && (candidate == candidates[0]
+                    || first_answer.get_or_insert_with(Instant::now).elapsed() > HEAD_START)
             {
                 return Ok(best);
             }
@@ -160,7 +171,9 @@ impl Neighbours {
                     _ => None,
                 };
                 for candidate in candidates {
-                    self.shared.control.send(&asker.station.who_has(candidate.address, own_address))?;
+                    self.shared
+                        .control
+                        .send(&asker.station.who_has(candidate.address, own_address))?;
                 }
                 next_round = Instant::now() + ASK_EVERY;
             }

@@ -51,14 +51,8 @@ struct Side {
 fn sides(options: &Options, flows: Flows, wanted: Direction) -> Result<Vec<Side>> {
     let lab = LabAddresses::of(flows.family());
     let (forward, reverse) = (wanted != Direction::Reverse, wanted != Direction::Forward);
-    let side = |end: &End, direction, flows, (sends, counts), (usual_address, usual_gateway)| Side {
-        end: end.clone(),
-        direction,
-        flows,
-        sends,
-        counts,
-        usual_address,
-        usual_gateway,
+    let side = |end: &End, direction, flows, (sends, counts), (usual_address, usual_gateway)| {
+        Side { end: end.clone(), direction, flows, sends, counts, usual_address, usual_gateway }
     };
     let usual = (lab.tester_transmit, lab.dut_clear);
     let mut sides = vec![side(&options.near, Direction::Forward, flows, (forward, reverse), usual)];
@@ -74,7 +68,10 @@ fn sides(options: &Options, flows: Flows, wanted: Direction) -> Result<Vec<Side>
     }
     for address in sides.iter().flat_map(|side| [side.end.address, side.end.gateway]).flatten() {
         let family = flows.family();
-        ensure!(Family::of(address) == family, "{address} is not an {family} address, as the frames' are");
+        ensure!(
+            Family::of(address) == family,
+            "{address} is not an {family} address, as the frames' are"
+        );
     }
     Ok(sides)
 }
@@ -85,7 +82,12 @@ fn needs(frames: &FrameMix) -> (bool, bool) {
 }
 
 impl Tester {
-    pub fn open(options: Options, flows: Flows, frames: FrameMix, direction: Direction) -> Result<Self> {
+    pub fn open(
+        options: Options,
+        flows: Flows,
+        frames: FrameMix,
+        direction: Direction,
+    ) -> Result<Self> {
         Self::open_with(Box::new(port::open), options, flows, frames, direction)
     }
 
@@ -101,7 +103,8 @@ impl Tester {
         for side in &sides {
             refuse_early(side, &frames, options.force)?;
         }
-        let setup = Setup { direction, flows: flows.count(), ..Setup::new(flows.family(), frames, "") };
+        let setup =
+            Setup { direction, flows: flows.count(), ..Setup::new(flows.family(), frames, "") };
         let (lanes, ports, last_trial) = (Vec::new(), Vec::new(), TrialId::random());
         let mut tester = Self { options, setup, lanes, ports, opener, last_trial };
         tester.open_ports(&sides)?;
@@ -119,7 +122,8 @@ impl Tester {
         groups.sort_by_key(|group| !group.iter().any(|side| side.counts));
         let hardware = |name| port::find(name).map(|port| port.hardware()).unwrap_or_default();
         let counting = sides.iter().filter(|side| side.counts);
-        let interrupts: Vec<usize> = counting.flat_map(|side| hardware(&side.end.port).interrupt_cpus).collect();
+        let interrupts: Vec<usize> =
+            counting.flat_map(|side| hardware(&side.end.port).interrupt_cpus).collect();
         let (all_cpus, mut taken) = (os::cpus(), Vec::new());
         let lanes = sides.iter().filter(|side| side.sends).count();
         let mut placed = Vec::new();
@@ -146,7 +150,8 @@ impl Tester {
             };
             let name = &group[0].end.port;
             let port = (self.opener)(name, &role)?;
-            let identities = group.iter().map(|side| identity(side, &*port.link)).collect::<Result<_>>()?;
+            let identities =
+                group.iter().map(|side| identity(side, &*port.link)).collect::<Result<_>>()?;
             self.ports.push(OpenPort::new(name, port, role, cpus, identities)?);
         }
         self.await_links()
@@ -163,10 +168,16 @@ impl Tester {
     ) -> Result<(usize, Vec<usize>)> {
         let chosen = &self.options.cpus;
         if let Some(cpu) = chosen.iter().find(|&&id| all.iter().all(|cpu| cpu.id != id)) {
-            bail!("CPU {cpu} is not one of the {} that this process may use: see --cpus", all.len());
+            bail!(
+                "CPU {cpu} is not one of the {} that this process may use: see --cpus",
+                all.len()
+            );
         }
         let (mut cpus, default) = match chosen.len() {
-            0 => (placement::rank(all, port, interrupts, taken), placement::default_senders(all, port, lanes)),
+            0 => (
+                placement::rank(all, port, interrupts, taken),
+                placement::default_senders(all, port, lanes),
+            ),
             count => (chosen[taken.len()..].to_vec(), (count / lanes).max(1)),
         };
         let count = self.options.queues.unwrap_or(default);
@@ -191,11 +202,16 @@ impl Tester {
 
     fn find_lane(&self, from: &Side, to: Option<&Side>) -> Result<Lane> {
         let locate = |side: &Side| {
-            let mut ports = self.ports.iter().enumerate().filter(|(_, port)| port.name == side.end.port);
+            let mut ports =
+                self.ports.iter().enumerate().filter(|(_, port)| port.name == side.end.port);
             let (at, port) = ports.next().expect("each side's port is open");
             // The near side's identity comes first.
             let identities = &port.identities;
-            (at, &identities[if side.direction == Direction::Forward { 0 } else { identities.len() - 1 }])
+            (
+                at,
+                &identities
+                    [if side.direction == Direction::Forward { 0 } else { identities.len() - 1 }],
+            )
         };
         let (at, identity) = locate(from);
         let to = to.map(locate).map(|(at, identity)| (at, identity.station));
@@ -221,12 +237,15 @@ impl Tester {
         let destination = side.flows.destinations.first();
         let candidates = match side.end.gateway {
             Some(address) => vec![Candidate { address, source: flags[0] }],
-            None => gateway::candidates(&port.link.surroundings()?, destination, side.usual_gateway),
+            None => {
+                gateway::candidates(&port.link.surroundings()?, destination, side.usual_gateway)
+            }
         };
         let protocol = if destination.is_ipv4() { "ARP" } else { "NDP" };
         let found = port.neighbours.resolve(identity, &candidates, self.options.patience)?;
         let (Candidate { address, source }, mac) = found.with_context(|| {
-            let asked = candidates.iter().map(|tried| format!("{} ({})", tried.address, tried.source));
+            let asked =
+                candidates.iter().map(|tried| format!("{} ({})", tried.address, tried.source));
             format!(
                 "no {protocol} answer on {} from {}: check the cable and the VLAN, or give the \
                  {who}'s address with {} or its MAC with {}",
@@ -245,16 +264,17 @@ impl Tester {
         Stream::check_frames(self.setup.family, &frames)?;
         self.ports.iter().try_for_each(|port| check_mtu(&port.name, &*port.link, &frames))?;
         let (mixes_sizes, jumbo) = needs(&frames);
-        let suits = |port: &OpenPort| {
-            (port.role.jumbo || !jumbo) && (!mixes_sizes || port.engine != "bpf")
-        };
+        let suits =
+            |port: &OpenPort| (port.role.jumbo || !jumbo) && (!mixes_sizes || port.engine != "bpf");
         self.lanes.iter_mut().for_each(|lane| lane.stream.frames = frames.clone());
         self.setup.frames = frames;
         if self.ports.iter().all(suits) {
             return Ok(());
         }
         let closed: Vec<_> = (self.ports.drain(..))
-            .map(|port| (port.name, Role { mixes_sizes, jumbo, ..port.role }, port.cpus, port.identities))
+            .map(|port| {
+                (port.name, Role { mixes_sizes, jumbo, ..port.role }, port.cpus, port.identities)
+            })
             .collect();
         let reopen = |(name, role, cpus, identities): (String, Role, _, _)| {
             OpenPort::new(&name, (self.opener)(&name, &role)?, role, cpus, identities)
@@ -265,11 +285,27 @@ impl Tester {
 }
 
 impl OpenPort {
-    fn new(name: &str, port: Port, role: Role, cpus: Vec<usize>, identities: Vec<Identity>) -> Result<Self> {
+    fn new(
+        name: &str,
+        port: Port,
+        role: Role,
+        cpus: Vec<usize>,
+        identities: Vec<Identity>,
+    ) -> Result<Self> {
         let Port { engine, description, senders, counter, control, link } = port;
         console::note(format_args!("{name} {description}"));
         let neighbours = Neighbours::serve(control, identities.clone())?;
-        Ok(Self { name: name.to_owned(), senders, cpus, counter, neighbours, link, engine, role, identities })
+        Ok(Self {
+            name: name.to_owned(),
+            senders,
+            cpus,
+            counter,
+            neighbours,
+            link,
+            engine,
+            role,
+            identities,
+        })
     }
 }
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Tester;
+use super::account::Run;
 use super::lane::Lane;
 use super::neighbours::Complaints;
-use super::account::Run;
 use super::run::Until;
 use crate::console;
 use crate::measure::{Probe, Request};
@@ -40,7 +40,8 @@ impl Tester {
                 lane.stream.dont_fragment = true;
                 let (run, complaints) = self.try_lane(&lane, SHORTEST)?;
                 probe.path_mtu = probe.path_mtu.or(complaints.mtu);
-                if run.outcome.received == 0 && complaints.mtu.is_none() && !run.outcome.interrupted {
+                if run.outcome.received == 0 && complaints.mtu.is_none() && !run.outcome.interrupted
+                {
                     console::note(
                         "Warning: frames of this size vanish when DF is set, with no ICMP answer: \
                          without it they are probably fragmented on the way",
@@ -53,7 +54,8 @@ impl Tester {
     }
 
     fn try_lane(&mut self, lane: &Lane, patience: Duration) -> Result<(Run, Complaints)> {
-        let mut runs = self.run(std::slice::from_ref(lane), &Request::new(LOAD, patience), Until::Answered)?;
+        let mut runs =
+            self.run(std::slice::from_ref(lane), &Request::new(LOAD, patience), Until::Answered)?;
         Ok((runs.remove(0), self.ports[lane.from].neighbours.complaints()))
     }
 
@@ -72,9 +74,13 @@ impl Tester {
                 largest_payload(mtu)
             )
         } else if counts.fragmented > 0 {
-            format!("frames reach {to} in fragments, which do not count: lower -s, or raise the path's MTU")
+            format!(
+                "frames reach {to} in fragments, which do not count: lower -s, or raise the path's MTU"
+            )
         } else if counts.corrupted > 0 {
-            format!("frames reach {to} with a wrong length or checksum: check the cables and the gateways' checksum offloads")
+            format!(
+                "frames reach {to} with a wrong length or checksum: check the cables and the gateways' checksum offloads"
+            )
         } else if counts.unrouted > 0 {
             format!(
                 "frames reach {to} with the TTL that they left with, so no router forwarded them: \

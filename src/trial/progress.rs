@@ -29,7 +29,8 @@ impl Progress {
             return;
         };
         let rate = |now: u64, then| Pps(now.saturating_sub(then) as f64 / seconds.as_secs_f64());
-        let (sent, received) = (rate(now.sent, self.shown.sent), rate(now.received, self.shown.received));
+        let (sent, received) =
+            (rate(now.sent, self.shown.sent), rate(now.received, self.shown.received));
         let (out, back) = (self.frames.mbps(sent), self.frames.mbps(received));
         self.bar.set_message(format!("out {out}, back {back} ({received})"));
         self.bar.set_position(now.at.as_millis() as u64);

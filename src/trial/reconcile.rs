@@ -61,7 +61,9 @@ mod tests {
     #[test]
     fn frames_that_xdp_consumed_are_not_drops() {
         let counts = Counts { received: 1000, ..Counts::default() };
-        let port = |receive_drops| Some(Statistics { receive_drops, receive_misses: 2, ..Statistics::default() });
+        let port = |receive_drops| {
+            Some(Statistics { receive_drops, receive_misses: 2, ..Statistics::default() })
+        };
         assert_eq!(receive_drops(port(1005), &counts), 7);
         assert_eq!(receive_drops(port(5), &counts), 7);
     }

@@ -127,9 +127,17 @@ struct Watch<'a> {
 
 impl Tester {
     /// Runs `request` on all of `lanes` at once, and returns what each saw.
-    pub(super) fn run(&mut self, lanes: &[Lane], request: &Request, until: Until) -> Result<Vec<Run>> {
+    pub(super) fn run(
+        &mut self,
+        lanes: &[Lane],
+        request: &Request,
+        until: Until,
+    ) -> Result<Vec<Run>> {
         ensure!(!self.ports.is_empty(), "the ports could not be opened again: start a new run");
-        ensure!(request.load.0 > 0.0 && !request.duration.is_zero(), "a trial needs a load and a length");
+        ensure!(
+            request.load.0 > 0.0 && !request.duration.is_zero(),
+            "a trial needs a load and a length"
+        );
         let mut jobs = Vec::new();
         for lane in lanes {
             self.last_trial = self.last_trial.next();
@@ -137,16 +145,31 @@ impl Tester {
             if let Some((to, station)) = lane.to
                 && let Some(counter) = &mut self.ports[to].counter
             {
-                counter.begin(Expectation::new(stream, trial, request.load, station.mac, self.options.bridged))?;
+                counter.begin(Expectation::new(
+                    stream,
+                    trial,
+                    request.load,
+                    station.mac,
+                    self.options.bridged,
+                ))?;
             }
             let open = self.ports[lane.from].senders.len();
             let is_chosen = self.options.queues.is_some() && until == Until::TimeIsUp;
             let queues = if is_chosen { open } else { lane::queues_for(request, open) };
             let job = |share: lane::Share| {
                 let (flows, timed) = (share.flows.len(), request.latency);
-                (flows, Job { writer: FrameWriter::new(stream, trial, share.flows), pacer: share.pacer, timed })
+                (
+                    flows,
+                    Job {
+                        writer: FrameWriter::new(stream, trial, share.flows),
+                        pacer: share.pacer,
+                        timed,
+                    },
+                )
             };
-            jobs.push(Vec::from_iter(lane::share_out(request, stream.flows.count(), queues).into_iter().map(job)));
+            jobs.push(Vec::from_iter(
+                lane::share_out(request, stream.flows.count(), queues).into_iter().map(job),
+            ));
         }
         for port in &self.ports {
             port.neighbours.forget_complaints();
@@ -154,7 +177,9 @@ impl Tester {
         }
         let before = self.ports.iter().map(|port| port.link.state()).collect::<Result<_>>()?;
         // The workers borrow the senders, while this thread uses the rest of the ports.
-        let mut senders = Vec::from_iter(lanes.iter().map(|lane| std::mem::take(&mut self.ports[lane.from].senders)));
+        let mut senders = Vec::from_iter(
+            lanes.iter().map(|lane| std::mem::take(&mut self.ports[lane.from].senders)),
+        );
         let accounts = lanes.iter().map(|lane| Account::new(lane, request)).collect();
         let mut watch = Watch { ports: &mut self.ports, before, accounts };
         let sending = thread::scope(|scope| {
@@ -172,17 +197,29 @@ impl Tester {
             watch.ports[lane.from].senders = senders;
         }
         let (duration, interrupted) = sending?;
-        let quiet = if until == Until::Answered { QUIET.0 } else { (duration / 10).clamp(QUIET.0, QUIET.1) };
+        let quiet = if until == Until::Answered {
+            QUIET.0
+        } else {
+            (duration / 10).clamp(QUIET.0, QUIET.1)
+        };
         watch.drain(quiet)?;
         watch.check_links()?;
         let Watch { ports, before, accounts } = watch;
-        accounts.into_iter().map(|account| account.close(ports, &before, duration, interrupted)).collect()
+        accounts
+            .into_iter()
+            .map(|account| account.close(ports, &before, duration, interrupted))
+            .collect()
     }
 }
 
 impl Watch<'_> {
     /// Samples until the sending is over. Returns how long it was, and whether a signal ended it.
-    fn supervise(&mut self, mut crew: Crew, request: &Request, until: Until) -> Result<(Duration, bool)> {
+    fn supervise(
+        &mut self,
+        mut crew: Crew,
+        request: &Request,
+        until: Until,
+    ) -> Result<(Duration, bool)> {
         let planned = request.total_duration();
         let start_ns = crew.start();
         let elapsed = || Duration::from_nanos(os::now_ns().saturating_sub(start_ns));

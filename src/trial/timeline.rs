@@ -38,8 +38,10 @@ impl Timeline {
         for second in self.marks.len() as u64 + 1..=sample.at.as_secs() {
             let at = Duration::from_secs(second);
             let part = (at - before.at).div_duration_f64(sample.at - before.at);
-            let between = |from: u64, to: u64| from + (to.saturating_sub(from) as f64 * part).round() as u64;
-            let (sent, received) = (between(before.sent, sample.sent), between(before.received, sample.received));
+            let between =
+                |from: u64, to: u64| from + (to.saturating_sub(from) as f64 * part).round() as u64;
+            let (sent, received) =
+                (between(before.sent, sample.sent), between(before.received, sample.received));
             self.marks.push(Sample { at, sent, received });
         }
         // After the end the backlog drains, and no longer shows how the gateway kept up.
@@ -50,7 +52,8 @@ impl Timeline {
         if let Some(floor) = self.floors.last_mut().filter(|_| sample.received > 0) {
             *floor = backlog(&sample).min(*floor);
         }
-        if self.samples.last().is_none_or(|last| sample.at >= last.at + self.duration / MAX_SAMPLES) {
+        if self.samples.last().is_none_or(|last| sample.at >= last.at + self.duration / MAX_SAMPLES)
+        {
             self.samples.push(sample);
         }
     }
@@ -89,15 +92,24 @@ impl Timeline {
         let count = (duration.as_secs_f64() - 0.05).ceil().max(1.0) as usize;
         // Frames that arrive after the end belong to no second.
         let arrived = self.marks.get(count - 1).unwrap_or(&self.latest).received;
-        let mut marks: Vec<_> = self.marks.iter().map(|mark| (mark.sent.min(sent), mark.received)).collect();
+        let mut marks: Vec<_> =
+            self.marks.iter().map(|mark| (mark.sent.min(sent), mark.received)).collect();
         marks.truncate(count - 1);
         marks.resize(count, (sent, arrived));
         let mut before = (0, 0);
         let second = |(mark, lost): ((u64, u64), u64)| {
             let (sent, received) = std::mem::replace(&mut before, mark);
-            Second { sent: mark.0.saturating_sub(sent), received: mark.1.saturating_sub(received), lost }
+            Second {
+                sent: mark.0.saturating_sub(sent),
+                received: mark.1.saturating_sub(received),
+                lost,
+            }
         };
-        marks.into_iter().zip(self.losses(count, sent.saturating_sub(received))).map(second).collect()
+        marks
+            .into_iter()
+            .zip(self.losses(count, sent.saturating_sub(received)))
+            .map(second)
+            .collect()
     }
 
     /// Shares `total` out among the seconds: a frame is lost once the backlog never gives it back.
