@@ -141,11 +141,17 @@ fn build(workshop: &Path) -> Result<PathBuf> {
 }
 
 fn download(workshop: &Path) -> Result<()> {
-    // With no record of installed packages, apt lists every dependency.
+    // With no record of installed packages, apt lists every dependency. Its index of that view
+    // must not replace the machine's own.
+    let apt = |action: &[&str]| {
+        let mut apt = APT_GET.mortal_command();
+        apt.current_dir(workshop).args(["-o", "Dir::State::status=/dev/null"]);
+        apt.args(["-o", "Dir::Cache::pkgcache=./index", "-o", "Dir::Cache::srcpkgcache="]);
+        apt.args(action);
+        apt
+    };
     let resolve = |wanted: &str| {
-        let mut apt = APT_GET.command();
-        apt.args(["--simulate", "--no-install-recommends", "-o", "Dir::State::status=/dev/null"]);
-        apt.args(["-o", "Dir::Cache::pkgcache=", "install"]);
+        let mut apt = apt(&["--simulate", "--no-install-recommends", "install"]);
         tool::output(apt.args(wanted.split_whitespace())).map(|plan| installed_by(&plan))
     };
     let mut packages = resolve(KERNEL_PACKAGE)?;
@@ -155,9 +161,7 @@ fn download(workshop: &Path) -> Result<()> {
         interrupt::check()?;
     }
     packages.retain(|name| !LEFT_OUT.iter().any(|prefix| name.starts_with(prefix)));
-    let mut apt = APT_GET.mortal_command();
-    apt.args(["-qq", "-o", "Acquire::Retries=3", "download"]);
-    tool::output(apt.args(packages).current_dir(workshop)).map(drop)
+    tool::output(apt(&["-qq", "-o", "Acquire::Retries=3", "download"]).args(packages)).map(drop)
 }
 
 /// The packages in the output of `apt-get --simulate install`.
