@@ -3,6 +3,7 @@
 
 #[cfg(target_os = "linux")]
 mod linux;
+pub mod netmap;
 mod open;
 pub mod os;
 pub mod pacer;
@@ -183,6 +184,8 @@ pub struct Arrivals {
     pub flows_heard: Option<u64>,
     /// Frames that the engine's own rings had no room for.
     pub dropped: u64,
+    /// Whether a ring was full on a port that may not count what it then drops.
+    pub overflowed: bool,
 }
 
 /// The slow path of a port: ARP, neighbour discovery and ICMP.

@@ -4,12 +4,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::os::{self, Interface};
-use super::{Link, Port, Role};
+use super::os::{self, Claim, Interface};
+use super::{Engine, Link, Port, Role, netmap};
 use crate::{console, input, interrupt};
 
 /// The port called `name`, or an error that lists those that there are.
 pub fn find(name: &str) -> Result<Interface> {
+    let name = name.strip_prefix(netmap::PREFIX).unwrap_or(name);
     if let Some(interface) = Interface::find(name)? {
         return Ok(interface);
     }
@@ -19,12 +20,31 @@ pub fn find(name: &str) -> Result<Interface> {
 
 /// Opens the port called `name` with the engine that `role` asks for.
 pub fn open(name: &str, role: &Role) -> Result<Port> {
+    match role.engine {
+        Engine::Netmap => netmap::open(name, role),
+        Engine::Auto if netmap::is_netmap_name(name) => netmap::open(name, role),
+        _ if netmap::is_netmap_name(name) => bail!("{name} is a netmap port: leave out --engine"),
+        #[cfg(target_os = "linux")]
+        _ => {
+            let (interface, claim) = take(name)?;
+            super::linux::open(name, interface, claim, role)
+        }
+        #[cfg(not(target_os = "linux"))]
+        Engine::Auto => netmap::open(name, role),
+        #[cfg(not(target_os = "linux"))]
+        _ => bail!("that engine needs Linux, and netmap is the one here: leave out --engine"),
+    }
+}
+
+/// Finds the port called `name`, and keeps other runs off it.
+pub(super) fn take(name: &str) -> Result<(Interface, Claim)> {
     let interface = find(name)?;
-    ensure!(interface.state()?.up, "{name} is down: bring it up with `ip link set {name} up`");
+    let command = if cfg!(target_os = "linux") { "ip link set" } else { "ifconfig" };
+    ensure!(interface.state()?.up, "{name} is down: bring it up with `{command} {name} up`");
     let claim = interface.claim()?.with_context(|| {
         format!("another run of equilibrium is using {name}: wait for it to end, or stop it")
     })?;
-    super::linux::open(name, interface, claim, role)
+    Ok((interface, claim))
 }
 
 /// Waits for a carrier. Opening a port resets the link on many NICs.

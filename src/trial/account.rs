@@ -149,8 +149,12 @@ impl<'a> Account<'a> {
         };
         // Untagged frames cannot be told from their duplicates, or from strays.
         let received = counts.received.min(sent);
-        let dropped =
+        let mut dropped =
             reconcile::receive_drops(counting, &counts) + arrivals.map_or(0, |all| all.dropped);
+        // Nothing counted what a full ring dropped, so no loss can be blamed on the gateway.
+        if dropped == 0 && arrivals.is_some_and(|all| all.overflowed) {
+            dropped = sent - received;
+        }
         if sent < handed.frames {
             self.timeline.keep_share_of_sent(sent as f64 / handed.frames as f64);
         }

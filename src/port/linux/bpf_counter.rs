@@ -91,7 +91,7 @@ impl Counter for BpfCounter {
     fn finish(&mut self) -> Result<Arrivals> {
         self.variables.counting.store(0, SeqCst);
         let flows_heard = self.expected.flows_heard(&*self.flows);
-        Ok(Arrivals { counts: self.counts()?, flows_heard, dropped: 0 })
+        Ok(Arrivals { counts: self.counts()?, flows_heard, ..Arrivals::default() })
     }
 
     fn stamps(&self) -> &'static str {

@@ -16,7 +16,7 @@ use af_xdp::{Mode, XdpRing};
 use bpf::Attachment;
 use bpf_counter::BpfCounter;
 use bpf_sender::BpfSender;
-use control::ControlSocket;
+pub(super) use control::ControlSocket;
 use packet::{PacketCounter, PacketRing};
 
 /// A port, and what must last as long as it is open.

@@ -1,0 +1,193 @@
+//! The netmap engine: NICs, VALE ports and pipes, on FreeBSD and on Linux with netmap's module.
+//!
+//! `device` makes the system calls and `model` stands in for them; all else is the same on both.
+
+mod abi;
+mod advice;
+mod device;
+mod interface;
+mod kernel;
+mod listen;
+#[cfg(any(test, feature = "internals"))]
+pub mod model;
+mod name;
+mod receive;
+mod ring;
+#[cfg(test)]
+mod tests;
+mod transmit;
+#[cfg(test)]
+mod trial_tests;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::os::{LinkState, Surroundings};
+use super::{Link, Port, Ring, Role, Sender};
+use abi::{Geometry, Registration};
+use device::Device;
+use interface::Prepared;
+use kernel::{Descriptor, Kernel};
+use listen::Wiring;
+use name::{Kind, PortName};
+pub use name::{PREFIX, is_netmap_name};
+use ring::Bound;
+use transmit::Transmitter;
+
+/// A VALE port's own memory has room for the descriptors of this many pairs of rings.
+const MAX_SWITCH_RINGS: usize = 8;
+/// The most that VALE allows. It drops what does not fit, so the deeper the better.
+const SWITCH_RECEIVE_SLOTS: u32 = 4096;
+/// An Ethernet header with a VLAN tag.
+const HEADER_BYTES: usize = 18;
+
+/// Opens all rings of the port `name`.
+pub fn open(name: &str, role: &Role) -> Result<Port> {
+    let port = PortName::parse(name)?;
+    let mut link = None;
+    if port.kind == Kind::Interface {
+        let (interface, claim) = super::open::take(port.bare)?;
+        link = Some(Box::new(Prepared::new(port.bare, interface, claim, role)?) as _);
+    }
+    open_on(&Device, port, role, link)
+}
+
+/// Opens a port whose `link` is None if the operating system has no interface for it.
+fn open_on<K: Kernel>(
+    kernel: &K,
+    port: PortName,
+    role: &Role,
+    link: Option<Box<dyn Link>>,
+) -> Result<Port> {
+    let (wire, host) = bind(kernel, port, role)?;
+    let (transmit_rings, receive_rings) = (wire.transmit.len(), wire.receive.len());
+    let buffer_bytes = wire.transmit[0].buffer_bytes();
+    let is_pipe = port.kind == Kind::Pipe;
+    let transmitters: Vec<_> =
+        wire.transmit.into_iter().map(|ring| Transmitter::new(ring, is_pipe)).collect();
+    let wiring = Wiring {
+        from_wire: wire.receive,
+        from_host: host.receive,
+        to_wire: transmitters[0].clone(),
+        to_host: host.transmit.into_iter().next().map(|ring| Transmitter::new(ring, false)),
+        is_lossless: is_pipe,
+        unused: transmitters.iter().skip(role.senders).cloned().collect(),
+    };
+    let cpus = if role.counts { &role.counting_cpus[..] } else { &[] };
+    let (counter, control) = listen::start(wiring, cpus)?;
+    let sender = |ring| Sender::Ring(Box::new(ring) as Box<dyn Ring>);
+    let state = LinkState {
+        mac: port.made_up_mac(),
+        mtu: (buffer_bytes - HEADER_BYTES) as u32,
+        up: true,
+        carrier: true,
+        ..LinkState::default()
+    };
+    Ok(Port {
+        engine: "netmap",
+        description: describe(
+            role.senders.min(transmit_rings),
+            role.counts.then_some(receive_rings),
+        ),
+        senders: transmitters.into_iter().take(role.senders).map(sender).collect(),
+        counter: role.counts.then(|| Box::new(counter) as _),
+        control: Box::new(control),
+        link: link.unwrap_or_else(|| Box::new(SoftwareLink(state))),
+    })
+}
+
+fn describe(sending_rings: usize, counting_rings: Option<usize>) -> String {
+    let on = |verb, rings| format!("{verb} on {rings} ring{}", if rings == 1 { "" } else { "s" });
+    let sends = (sending_rings > 0).then(|| on("sends", sending_rings));
+    let jobs = sends.into_iter().chain(counting_rings.map(|rings| on("counts", rings)));
+    format!("{} with netmap", jobs.collect::<Vec<_>>().join(" and "))
+}
+
+/// Takes every ring of `port`: the wire's, and the host's if it has a host.
+///
+/// Each pair gets its own descriptor, so that threads sync them apart. None is left to the stack:
+/// RSS may steer a test frame to any of them.
+fn bind<K: Kernel>(kernel: &K, port: PortName, role: &Role) -> Result<Rings<K::Descriptor>> {
+    let mut geometry = Geometry::default();
+    if port.kind == Kind::Switch {
+        let rings = role.senders.max(role.counting_cpus.len()).clamp(1, MAX_SWITCH_RINGS) as u16;
+        (geometry.transmit_rings, geometry.receive_rings) = (rings, rings);
+        geometry.receive_slots = SWITCH_RECEIVE_SLOTS;
+    }
+    let register = |binding, ring, flags, geometry| {
+        let flags = flags | abi::EXCLUSIVE | abi::NO_TRANSMIT_ON_POLL;
+        let mut request = Registration { binding, ring, flags, geometry, ..Default::default() };
+        match kernel.register(port.bare, &mut request) {
+            Ok(descriptor) => Ok((descriptor, request)),
+            Err(fault) => Err(anyhow!(advice::refusal(port, &fault))),
+        }
+    };
+    let (descriptor, first) = register(abi::BIND_ONE_PAIR, 0, 0, geometry)?;
+    let memory =
+        descriptor.map(first.memory_bytes as usize).context("cannot map netmap's rings")?;
+    let Geometry { transmit_rings, receive_rings, .. } = first.geometry;
+    let mut pairs = vec![(descriptor, first)];
+    for ring in 1..transmit_rings.max(receive_rings) {
+        let flags = match (ring < transmit_rings, ring < receive_rings) {
+            (true, false) => abi::TRANSMIT_ONLY,
+            (false, true) => abi::RECEIVE_ONLY,
+            _ => 0,
+        };
+        pairs.push(register(abi::BIND_ONE_PAIR, ring, flags, Geometry::default())?);
+    }
+    let has_host = port.kind == Kind::Interface;
+    let host = has_host.then(|| register(abi::BIND_HOST_RINGS, 0, 0, Geometry::default()));
+    let host = host.transpose()?;
+    // Only now are the rings read: a driver may reset them all at each registration.
+    let memory = Arc::new(memory);
+    let gather = |registered: Vec<(K::Descriptor, Registration)>| -> Result<_> {
+        let mut all = Bound { transmit: Vec::new(), receive: Vec::new() };
+        for (descriptor, answer) in registered {
+            ensure!(answer.memory_id == first.memory_id, "netmap moved the rings of {}", port.bare);
+            let Bound { transmit, receive } =
+                Bound::find(descriptor, &memory, answer.directory_at as usize)?;
+            all.transmit.extend(transmit);
+            all.receive.extend(receive);
+        }
+        Ok(all)
+    };
+    let wire = gather(pairs)?;
+    ensure!(
+        !wire.transmit.is_empty() && !wire.receive.is_empty(),
+        "netmap has no rings for {}: is it up?",
+        port.bare
+    );
+    Ok((wire, gather(Vec::from_iter(host))?))
+}
+
+/// The wire's rings and the host's.
+type Rings<D> = (Bound<D>, Bound<D>);
+
+/// The link of a VALE port or a pipe: always up, with no speed, counters or addresses.
+struct SoftwareLink(LinkState);
+
+impl Link for SoftwareLink {
+    fn state(&self) -> Result<LinkState> {
+        Ok(self.0)
+    }
+
+    fn surroundings(&self) -> Result<Surroundings> {
+        Ok(Surroundings::default())
+    }
+}
+
+#[cfg(any(test, feature = "internals"))]
+impl model::Model {
+    /// Opens one of the model's ports as a NIC (`a`, `b`), a VALE port (`vale:a`) or a pipe (`p{a`).
+    pub fn open(&self, name: &str, role: &Role) -> Result<Port> {
+        open_on(self, PortName::parse(name)?, role, None)
+    }
+}
+
+/// How many transmit and receive rings netmap finds on the interface `name`; 0 if it cannot say.
+#[cfg(target_os = "freebsd")]
+pub fn ring_counts(name: &str) -> (usize, usize) {
+    let Geometry { transmit_rings, receive_rings, .. } = Device::geometry(name).unwrap_or_default();
+    (transmit_rings.into(), receive_rings.into())
+}

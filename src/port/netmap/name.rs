@@ -1,0 +1,103 @@
+//! The names of netmap ports: `ix0`, `netmap:ix0`, `vale0:a`, `netmap:pipe{1`.
+
+use anyhow::{Result, ensure};
+
+use super::abi::NAME_BYTES;
+use crate::wire::mac::Mac;
+
+/// Before an interface's name, it asks for netmap.
+pub const PREFIX: &str = "netmap:";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A port that the operating system knows too.
+    Interface,
+    /// A port of a VALE switch, which drops what the receiver has no room for.
+    Switch,
+    /// One end of a pipe, which drops nothing and lends our buffers to the other end.
+    Pipe,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PortName<'a> {
+    /// As the kernel takes it.
+    pub bare: &'a str,
+    pub kind: Kind,
+}
+
+/// Whether only netmap can open `name`.
+pub fn is_netmap_name(name: &str) -> bool {
+    name.starts_with(PREFIX) || is_switch_port(name)
+}
+
+fn is_switch_port(name: &str) -> bool {
+    name.starts_with("vale") && name.contains(':')
+}
+
+impl<'a> PortName<'a> {
+    pub fn parse(name: &'a str) -> Result<Self> {
+        let bare = name.strip_prefix(PREFIX).unwrap_or(name);
+        ensure!(
+            (1..NAME_BYTES).contains(&bare.len())
+                && bare.bytes().all(|byte| byte.is_ascii_graphic())
+                && !bare.ends_with([':', '{', '}'])
+                && !bare.starts_with(['{', '}']),
+            "{name:?} is not a netmap port like netmap:ix0, vale0:a or netmap:pipe{{1"
+        );
+        let kind = match bare {
+            _ if bare.contains(['{', '}']) => Kind::Pipe,
+            _ if is_switch_port(bare) => Kind::Switch,
+            _ => Kind::Interface,
+        };
+        // An interface's own name may have a dash.
+        let is_suffix = |sign| "*^+/@".contains(sign) || (sign == '-' && kind != Kind::Interface);
+        let port = bare.split(is_suffix).next().unwrap_or(bare);
+        ensure!(
+            port == bare,
+            "{name}: leave out {:?}, since frames are counted on all of a port's rings",
+            &bare[port.len()..]
+        );
+        Ok(Self { bare, kind })
+    }
+
+    /// A locally administered address for a port that has none, the same in every run.
+    pub fn made_up_mac(self) -> Mac {
+        use sha2::{Digest, Sha256};
+        let hash = Sha256::digest(self.bare);
+        Mac([2, hash[0], hash[1], hash[2], hash[3], hash[4]])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_is_recognised() {
+        for (name, bare, kind, only_netmap) in [
+            ("ix0", "ix0", Kind::Interface, false),
+            ("valence0", "valence0", Kind::Interface, false),
+            ("netmap:veth-a", "veth-a", Kind::Interface, true),
+            ("vale:a", "vale:a", Kind::Switch, true),
+            ("netmap:vale0:a", "vale0:a", Kind::Switch, true),
+            ("netmap:p{1", "p{1", Kind::Pipe, true),
+            ("vale0:a}x", "vale0:a}x", Kind::Pipe, true),
+        ] {
+            assert_eq!(PortName::parse(name).unwrap(), PortName { bare, kind });
+            assert_eq!(is_netmap_name(name), only_netmap, "{name}");
+        }
+    }
+
+    #[test]
+    fn broken_names_and_parts_of_ports_are_refused() {
+        let long = "x".repeat(NAME_BYTES);
+        for name in ["netmap:", "vale0:", "netmap:p{", "netmap:}1", "ix\0", "ïx0", &long] {
+            assert!(
+                PortName::parse(name).unwrap_err().to_string().contains("is not a netmap port")
+            );
+        }
+        for name in ["netmap:ix0^", "netmap:ix0/R", "netmap:ix0*", "vale0:a-1", "netmap:ix0@2"] {
+            assert!(PortName::parse(name).unwrap_err().to_string().contains("leave out"));
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Reading one receive ring, frame by frame.
+
+use anyhow::Result;
+
+use super::abi::MORE_FRAGMENTS;
+use super::kernel::Descriptor;
+use super::ring::{Entry, SharedRing};
+
+/// Slots go back to the kernel after at most this many, so that a long read does not starve it.
+const BATCH_SLOTS: usize = 256;
+/// A frame in many slots is cut off here, far above the largest jumbo frame.
+const MAX_FRAME_BYTES: usize = 1 << 16;
+
+pub struct Reader<D> {
+    pub ring: SharedRing<D>,
+    /// The first parts of a frame that is spread over several slots.
+    parts: Vec<u8>,
+    part_count: usize,
+    /// Slots that we have read, and that the kernel takes for occupied until the next sync.
+    unsynced: usize,
+    /// The most slots that one frame has taken: with fewer free, the ring is as good as full.
+    widest: usize,
+    was_full: bool,
+}
+
+impl<D: Descriptor> Reader<D> {
+    pub fn new(ring: SharedRing<D>) -> Self {
+        Self { ring, parts: Vec::new(), part_count: 0, unsynced: 0, widest: 1, was_full: false }
+    }
+
+    /// Hands `take` a batch of frames, and returns how many slots they were in.
+    #[inline]
+    pub fn read(&mut self, mut take: impl FnMut(&[u8])) -> Result<usize> {
+        self.ring.sync()?;
+        self.was_full |= self.unsynced + self.ring.held() + self.widest > self.ring.capacity();
+        let count = self.ring.held().min(BATCH_SLOTS).min(self.ring.capacity().div_ceil(4));
+        for ahead in 0..count {
+            let Entry { slot, buffer, .. } = self.ring.entry(ahead)?;
+            let bytes = &buffer[..buffer.len().min(slot.bytes.into())];
+            let is_last = slot.flags & MORE_FRAGMENTS == 0;
+            if is_last && self.parts.is_empty() {
+                take(bytes);
+                continue;
+            }
+            if self.parts.len() < MAX_FRAME_BYTES {
+                self.parts.extend_from_slice(bytes);
+            }
+            self.part_count += 1;
+            if is_last {
+                self.widest = self.widest.max(std::mem::take(&mut self.part_count));
+                take(&self.parts);
+                self.parts.clear();
+            }
+        }
+        self.ring.release(count);
+        self.unsynced = count;
+        Ok(count)
+    }
+
+    /// Whether the kernel has been without a free slot since the last call.
+    pub fn take_was_full(&mut self) -> bool {
+        std::mem::take(&mut self.was_full)
+    }
+}

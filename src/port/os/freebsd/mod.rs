@@ -1,0 +1,39 @@
+//! FreeBSD's ports and CPUs, from sysctls and interface ioctls.
+
+mod interface;
+mod sysctl;
+
+use super::Cpu;
+pub use interface::{Claim, Interface, port_names};
+
+pub fn cpus() -> Vec<Cpu> {
+    // FreeBSD numbers the threads of a core side by side.
+    let threads_per_core = sysctl::number("kern.smp.threads_per_core").unwrap_or(1).max(1) as usize;
+    let cpu = |id: usize| Cpu {
+        id,
+        core: id / threads_per_core,
+        numa_node: sysctl::number(&format!("dev.cpu.{id}.%domain")).map(|node| node as usize),
+        power_saving: power_saving(id),
+    };
+    core_affinity::get_core_ids().unwrap_or_default().iter().map(|core| cpu(core.id)).collect()
+}
+
+fn power_saving(id: usize) -> Option<(String, String)> {
+    let preference = format!("dev.hwpstate_intel.{id}.epp");
+    if let Some(percent) = sysctl::number(&preference) {
+        let policy = format!("an energy preference of {percent}");
+        return (percent > 0).then(|| (policy, format!("sysctl {preference}=0")));
+    }
+    // One setting, on CPU 0, rules them all. The levels come fastest first, as `2401/95000 2400/…`.
+    let now = sysctl::number("dev.cpu.0.freq")?;
+    let fastest: u64 = sysctl::text("dev.cpu.0.freq_levels")?.split('/').next()?.parse().ok()?;
+    let remedy = format!("service powerd onestop; sysctl dev.cpu.0.freq={fastest}");
+    (now < fastest).then(|| (format!("{now} of {fastest} MHz"), remedy))
+}
+
+/// FreeBSD has niceness only for whole processes. A real-time class is no answer: a worker that
+/// spins in it would starve the driver's own threads.
+pub fn favour_this_thread() {
+    // SAFETY: it takes no pointers, and a refusal changes nothing.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -10) };
+}
