@@ -278,6 +278,14 @@ pub enum Purpose {
     Full,
     /// A trial that measures delay.
     Latency,
+    /// A point of RFC 2544's frame-loss curve.
+    FrameLoss,
+    /// A burst of back-to-back frames.
+    Burst,
+    /// An overload and then half of it.
+    Recovery,
+    /// A long run at one load.
+    Soak,
 }
 
 impl TrialRecord {

@@ -1,5 +1,7 @@
 //! One search from the probe to the verdict.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 
 use super::bench::{Bench, Halt};
@@ -150,11 +152,7 @@ fn loss_at_every_load(bench: &Bench, found: &Findings) -> String {
 }
 
 /// Measures the delay at `load`.
-pub fn latency_trial(
-    bench: &mut Bench,
-    load: Pps,
-    duration: std::time::Duration,
-) -> Result<Outcome, Halt> {
+pub fn latency_trial(bench: &mut Bench, load: Pps, duration: Duration) -> Result<Outcome, Halt> {
     let request = Request { latency: true, ..Request::new(load, duration) };
     let (outcome, _) = bench.trial(&request, Purpose::Latency, bench.settings.tolerance)?;
     if outcome.latency.is_none() {

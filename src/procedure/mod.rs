@@ -6,7 +6,9 @@ mod classic;
 mod equilibrium;
 mod fast;
 mod repeat;
+pub mod rfc2544;
 mod settings;
+pub mod soak;
 #[cfg(test)]
 mod tests;
 mod transcript;

@@ -123,6 +123,7 @@ impl Simulator {
         let steps = (STEPS_PER_TRIAL / end).clamp(1.0, MAX_STEPS_PER_SECOND) as u32;
         let mut outcome = Outcome { offered: request.load, duration, ..Outcome::default() };
         let (mut totals, mut stalled, mut delays_us) = (Totals::default(), 0.0_f64, Vec::new());
+        let mut recovery = self.model.recovery_ms / 1e3;
         let count = |after: f64, before: f64| (after.round() - before.round()).max(0.0) as u64;
 
         for second in 0..end.ceil() as u32 {
@@ -138,6 +139,9 @@ impl Simulator {
                     && self.random.f64() < (to - from) / stalls.every_seconds
                 {
                     stalled += stalls.milliseconds / 1e3;
+                }
+                if from >= first && totals.lost() >= 1.0 {
+                    stalled += std::mem::take(&mut recovery);
                 }
                 let idle = stalled.min(to - from);
                 stalled -= idle;

@@ -30,6 +30,8 @@ pub struct Model {
     pub(super) delay_us: f64,
     /// The share of frames lost at any load.
     pub(super) loss: f64,
+    /// How long the gateway forwards nothing once an overload ends.
+    pub(super) recovery_ms: f64,
     pub(super) stalls: Option<Stalls>,
     pub(super) heat: Option<Heat>,
     /// Whether the gateway answers overload with pause frames, and so loses nothing.
@@ -103,6 +105,7 @@ impl Model {
         within("noise", self.noise, 0.0, 0.5)?;
         within("loss", self.loss, 0.0, 1.0)?;
         within("buffer_ms", self.buffer_ms, 0.0, 60_000.0)?;
+        within("recovery_ms", self.recovery_ms, 0.0, 600_000.0)?;
         within("delay_us", self.delay_us, 0.0, 1e7)?;
         if let Some(stalls) = self.stalls {
             within("stalls.every_seconds", stalls.every_seconds, 0.1, 1e9)?;

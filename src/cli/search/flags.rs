@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use serde::Serialize;
 
@@ -162,12 +162,27 @@ pub struct SourceArgs {
 }
 
 impl SourceArgs {
-    /// Opens the model, the DUT's counters or the ports, for the tester's own flows and direction.
-    pub fn open(&self, tester: &TesterArgs, frames: FrameMix) -> Result<Box<dyn Measurer>> {
-        self.open_for(tester, tester.flows(tester.family())?, frames, tester.direction())
+    /// Fails unless the flags name one way to send frames, and one way to count them.
+    pub fn check(&self, tester: &TesterArgs) -> Result<()> {
+        if self.simulate.is_some() {
+            return Ok(());
+        }
+        ensure!(
+            tester.transmit.is_some(),
+            "no transmit port: give -t IF and -r IF, or try `equilibrium demo`; --help lists all flags"
+        );
+        match (&tester.receive, &self.counters_host) {
+            (None, None) => {
+                bail!(
+                    "no receive port: give -r IF, or -D, -R and -T to count with the DUT's counters"
+                )
+            }
+            (Some(_), Some(_)) => bail!("-D counts in place of a receive port: drop -r or -D"),
+            _ => Ok(()),
+        }
     }
 
-    /// The same for other flows or another direction.
+    /// Opens the model, the DUT's counters or the ports.
     pub fn open_for(
         &self,
         tester: &TesterArgs,
@@ -175,32 +190,18 @@ impl SourceArgs {
         frames: FrameMix,
         direction: Direction,
     ) -> Result<Box<dyn Measurer>> {
+        self.check(tester)?;
         if let Some(path) = &self.simulate {
             let model = Model::load(path)?;
             return Ok(Box::new(Simulator::new(model, flows.family(), frames, direction)));
         }
-        ensure!(
-            tester.transmit.is_some(),
-            "no transmit port: give -t IF and -r IF, or try `equilibrium demo`; --help lists all flags"
-        );
-        if let (Some(host), Some(receive), Some(transmit)) =
+        let (Some(host), Some(receive), Some(transmit)) =
             (&self.counters_host, &self.receive_counter, &self.transmit_counter)
-        {
-            ensure!(
-                tester.receive.is_none(),
-                "-D counts in place of a receive port: drop -r or -D"
-            );
-            ensure!(
-                direction == Direction::Forward,
-                "the DUT's counters measure one direction: drop -D"
-            );
-            let sender = tester.open(flows, frames, direction)?;
-            return Ok(Box::new(DutCounters::new(sender, host, receive, transmit)?));
-        }
-        ensure!(
-            tester.receive.is_some(),
-            "no receive port: give -r IF, or -D, -R and -T to count with the DUT's counters"
-        );
-        tester.open(flows, frames, direction)
+        else {
+            return tester.open(flows, frames, direction);
+        };
+        ensure!(direction == Direction::Forward, "-D counts the forward direction only: use -r");
+        let sender = tester.open(flows, frames, direction)?;
+        Ok(Box::new(DutCounters::new(sender, host, receive, transmit)?))
     }
 }

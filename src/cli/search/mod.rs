@@ -1,30 +1,30 @@
 //! The search, which runs when no command is named.
 
 mod flags;
+pub mod session;
 pub mod text;
 pub mod values;
+
+use std::collections::HashSet;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
 
 pub use flags::{FrameArgs, GoalArgs, PathArgs, SourceArgs};
+use session::{Session, SessionArgs};
 
 use super::Exit;
-use super::tester::TesterArgs;
-use crate::measure::Measurer;
 use crate::procedure::{self, Event, Settings, Transcript};
-use crate::result::{SearchKind, SearchResult};
+use crate::result::{SearchKind, SearchResult, Throughput};
 use crate::units::Rate;
 use crate::{console, interrupt};
 
 #[derive(Args, Debug)]
 pub struct SearchArgs {
     #[command(flatten)]
-    tester: TesterArgs,
+    session: SessionArgs,
     #[command(flatten)]
     frames: FrameArgs,
-    #[command(flatten)]
-    source: SourceArgs,
     #[command(flatten)]
     goal: GoalArgs,
     /// Search N times, and give the median with a confidence interval
@@ -47,17 +47,18 @@ pub fn show_warning(event: Event<'_>) {
 }
 
 pub fn run(args: SearchArgs) -> Result<Exit> {
-    let base = Settings { router_mode: args.frames.router_mode, ..Settings::default() };
-    let settings = args.goal.settings(base)?;
-    let mut measurer = args.source.open(&args.tester, args.frames.frames(args.tester.family())?)?;
-    let result = args.search(measurer.as_mut(), &settings)?;
+    let intent = args.session.read()?;
+    let base = Settings { router_mode: args.frames.router_mode, ..intent.settings.clone() };
+    let (settings, frames) = (args.goal.settings(base)?, &args.frames.frames(intent.family)?);
+    let mut session = intent.open(frames.clone())?;
+    let result = args.search(&mut session, &settings)?;
+    session.close()?;
 
     let Some(found) = result.equilibrium else { bail!(result.reason.unwrap_or(result.verdict)) };
-    let frames = &measurer.setup().frames;
     let expected = args.expect.map(|rate| settings.in_unit_of_mode(rate).pps(frames));
     // One frame a second is let off, since trials send whole frames.
     if let Some(expected) = expected.filter(|expected| found.pps.0 + 1.0 < expected.0) {
-        let expected = text::rate(crate::result::Throughput::new(expected, frames));
+        let expected = text::rate(Throughput::new(expected, frames));
         console::note(format_args!(
             "The result, {}, is below the expected {expected}.",
             text::rate(found)
@@ -69,8 +70,8 @@ pub fn run(args: SearchArgs) -> Result<Exit> {
 
 impl SearchArgs {
     /// Runs the search as often as asked, and prints it.
-    fn search(&self, measurer: &mut dyn Measurer, settings: &Settings) -> Result<SearchResult> {
-        let setup = measurer.setup().clone();
+    fn search(&self, session: &mut Session, settings: &Settings) -> Result<SearchResult> {
+        let setup = session.setup().clone();
         let say = |lines: Vec<String>| lines.iter().filter(|_| !self.json).for_each(console::say);
         // The classic search keeps stdout to BSDRP's own lines.
         let add = |lines: Vec<String>| match settings.search {
@@ -79,6 +80,13 @@ impl SearchArgs {
         };
         say(Transcript::new(settings, &setup).header());
         add(text::conditions(&setup));
+
+        let mut shown = HashSet::new();
+        let mut warn = |warning: &str| {
+            if shown.insert(warning.to_owned()) {
+                show_warning(Event::Warning(warning));
+            }
+        };
 
         let mut runs = Vec::new();
         for number in
@@ -89,15 +97,18 @@ impl SearchArgs {
             }
             let mut transcript = Transcript::new(settings, &setup);
             let mut observer = |event: Event<'_>| {
-                show_warning(event);
+                if let Event::Warning(warning) = event {
+                    warn(warning);
+                }
                 say(transcript.event(event));
             };
-            match procedure::find_equilibrium(measurer, settings, &mut observer) {
+            match session
+                .search(|measurer| procedure::find_equilibrium(measurer, settings, &mut observer))
+            {
                 Ok(result) => runs.push(result),
                 Err(fault) if runs.is_empty() => return Err(fault),
                 Err(fault) => {
                     let warning = format!("Run {number} failed, and no more were tried: {fault:#}");
-                    show_warning(Event::Warning(&warning));
                     runs[0].warnings.push(warning);
                     break;
                 }
@@ -110,6 +121,7 @@ impl SearchArgs {
         };
         let result = result.context("no search ran")?;
 
+        result.warnings.iter().for_each(|warning| warn(warning));
         add(text::summary(&result, &setup));
         say(Transcript::new(settings, &setup).ending(&result));
         if self.json {

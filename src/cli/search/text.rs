@@ -14,12 +14,16 @@ pub fn rate(rate: Throughput) -> String {
 pub fn conditions(setup: &Setup) -> Vec<String> {
     let sizes: Vec<_> = setup.frames.sizes().iter().map(|size| size.bytes().to_string()).collect();
     let mix = (sizes.len() > 1).then(|| format!("- Frame sizes = {}B", sizes.join("B, ")));
-    let direction = match setup.direction {
-        Direction::Forward => None,
-        Direction::Reverse => Some("reverse"),
-        Direction::Both => Some("both at once; every rate is for one direction"),
-    };
-    mix.into_iter().chain(direction.map(|way| format!("- Direction = {way}"))).collect()
+    let way = (setup.direction != Direction::Forward).then(|| direction(setup.direction));
+    mix.into_iter().chain(way.map(|way| format!("- Direction = {way}"))).collect()
+}
+
+pub fn direction(direction: Direction) -> &'static str {
+    match direction {
+        Direction::Forward => "forward",
+        Direction::Reverse => "reverse",
+        Direction::Both => "both at once; every rate is for one direction",
+    }
 }
 
 /// The percentiles of delay and jitter.
