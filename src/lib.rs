@@ -1,6 +1,7 @@
 //! A VPN gateway benchmark: finds the highest load that a gateway forwards, and what limits it.
 
 pub mod measure;
+pub mod result;
 pub mod units;
 
 mod cli;
@@ -15,7 +16,6 @@ mod plan;
 mod port;
 mod procedure;
 mod report;
-mod result;
 mod search;
 mod simulate;
 mod sweep;
@@ -25,3 +25,7 @@ mod verdict;
 mod wire;
 
 pub use cli::run_command_line;
+pub use procedure::{Event, Settings, find_equilibrium};
+pub use simulate::{Model, Simulator};
+pub use verdict::Tunnel;
+pub use wire::esp::{Cipher, Mode};

@@ -102,12 +102,12 @@ impl SearchResult {
 }
 
 /// The `frame_bytes` of a document: the mean size, rounded.
-pub fn frame_bytes(frames: &FrameMix) -> u16 {
+pub(crate) fn frame_bytes(frames: &FrameMix) -> u16 {
     frames.mean_bytes().round() as u16
 }
 
 /// The `frame_mix` of a document: empty for frames of one size.
-pub fn frame_mix(frames: &FrameMix) -> Vec<u16> {
+pub(crate) fn frame_mix(frames: &FrameMix) -> Vec<u16> {
     match frames.sizes() {
         [_] => Vec::new(),
         sizes => sizes.iter().map(|size| size.bytes()).collect(),

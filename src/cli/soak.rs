@@ -14,7 +14,7 @@ use crate::procedure::Settings;
 use crate::procedure::soak::{self, SoakResult};
 use crate::report::Table;
 use crate::result::Purpose;
-use crate::units::{Pps, Rate};
+use crate::units::{Mbps, Pps};
 use crate::verdict::percent;
 
 /// Hold one load for a long time, and show the loss of each second
@@ -22,11 +22,11 @@ use crate::verdict::percent;
 #[command(group = ArgGroup::new("soak_load").required(true))]
 pub struct SoakArgs {
     /// The load in Mb/s, or with a unit like 2.5G
-    #[arg(long, value_name = "RATE", group = "soak_load")]
-    mbps: Option<Rate>,
+    #[arg(long, value_name = "RATE", group = "soak_load", value_parser = values::bit_rate)]
+    mbps: Option<Mbps>,
     /// The load in frames a second
-    #[arg(long, value_name = "N", group = "soak_load")]
-    pps: Option<Rate>,
+    #[arg(long, value_name = "N", group = "soak_load", value_parser = values::frame_rate)]
+    pps: Option<Pps>,
     /// How long, like 600, 10m or 8h
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = values::time)]
     seconds: Duration,
@@ -53,10 +53,7 @@ pub fn run(args: SoakArgs) -> Result<Exit> {
     args.path.apply(&mut settings);
     settings.check()?;
     let frames = args.frames.frames(intent.family)?;
-    let load = match args.pps {
-        Some(Rate::Bare(number)) => Pps(number),
-        rate => rate.or(args.mbps).context("give the load with --mbps or --pps")?.pps(&frames),
-    };
+    let load = args.pps.or(args.mbps.map(|rate| frames.pps(rate))).unwrap_or_default();
     let request = Request { latency: args.latency, ..Request::new(load, args.seconds) };
 
     let mut session = intent.open(frames)?;

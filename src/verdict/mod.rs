@@ -6,7 +6,7 @@ mod tunnel;
 pub mod warnings;
 
 pub use fault::{Fault, fell_short};
-pub use limit::{Trial, Verdict, from_pairs, judge};
+pub use limit::{Trial, from_pairs, judge};
 pub use tunnel::{Path, Tunnel};
 
 /// A share as a percentage with about three significant digits, such as `0.5%`.

@@ -14,20 +14,28 @@ use crate::units::{Family, FrameMix, FrameSize, Mbps, Pps};
 /// Encryption and integrity together, named as in BSDRP's results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "&'static str")]
+#[non_exhaustive]
 pub enum Cipher {
     /// No encryption and no integrity check.
     Null,
+    /// AES-128-CBC with HMAC-SHA1-96.
     AesCbc128HmacSha1,
+    /// AES-128-CBC with HMAC-SHA-256-128.
     AesCbc128HmacSha256,
+    /// AES-256-CBC with HMAC-SHA1-96.
     AesCbc256HmacSha1,
+    /// AES-256-CBC with HMAC-SHA-256-128.
     AesCbc256HmacSha256,
+    /// AES-128-GCM with a 16-byte ICV.
     AesGcm128,
+    /// AES-256-GCM with a 16-byte ICV.
     AesGcm256,
+    /// ChaCha20 with Poly1305.
     ChaCha20Poly1305,
 }
 
 impl Cipher {
-    pub const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::Null,
         Self::AesCbc128HmacSha1,
         Self::AesCbc128HmacSha256,
@@ -38,6 +46,7 @@ impl Cipher {
         Self::ChaCha20Poly1305,
     ];
 
+    /// The name that flags, plans and results use.
     pub fn name(self) -> &'static str {
         match self {
             Self::Null => "null",

@@ -238,6 +238,7 @@ pub fn report(result: &Rfc2544Result) -> Result<Report> {
             unit: "Mb/s".to_owned(),
             limited_by: size.limited_by,
             lower_bound: size.limited_by != Some(LimitedBy::Device),
+            conditions: Default::default(),
         })
     };
     Ok(Report {

@@ -182,7 +182,12 @@ impl SourceArgs {
         }
     }
 
-    /// Opens the model, the DUT's counters or the ports.
+    /// Opens the model, the DUT's counters or the ports, for the flows and direction of the flags.
+    pub fn open(&self, tester: &TesterArgs, frames: FrameMix) -> Result<Box<dyn Measurer>> {
+        self.open_for(tester, tester.flows(tester.family())?, frames, tester.direction())
+    }
+
+    /// The same for other flows or another direction.
     pub fn open_for(
         &self,
         tester: &TesterArgs,

@@ -67,17 +67,15 @@ pub fn plan_settings(plan: &Plan) -> Result<Settings> {
     })
 }
 
-/// The flows that `plan` needs, unless flags name others.
+/// The flows that `plan` needs, as changed by the flags.
 pub fn plan_flows(plan: &Plan, tester: &TesterArgs) -> Result<Flows> {
-    let typed = tester.flows(plan.tunnel.family)?;
-    if typed == Flows::bsdrp(plan.tunnel.family) {
-        return plan.site().flows();
-    }
+    let planned = plan.site().flows()?;
+    let flows = tester.flows_from(planned)?;
     ensure!(
-        plan.tunnel.sas == 1,
-        "several SAs need the plan's own flows: drop the flags that change them"
+        plan.tunnel.sas == 1 || flows.destinations == planned.destinations,
+        "several SAs need the plan's own destinations: drop the flags that change them"
     );
-    Ok(typed)
+    Ok(flows)
 }
 
 impl SessionArgs {
@@ -91,9 +89,12 @@ impl SessionArgs {
                 plan.check()?;
             }
             (family, settings) = (plan.tunnel.family, plan_settings(plan)?);
-            // ORPLAN
+            let name =
+                |port: &Option<crate::dut::names::Name>| port.as_ref().map(ToString::to_string);
+            tester.transmit = tester.transmit.or(name(&plan.tester.transmit));
+            tester.receive = tester.receive.or(name(&plan.tester.receive));
         }
-        // PATIENCE
+        settings.patience = tester.patience();
         Ok(Intent { source: &self.source, tester, plan, family, settings })
     }
 }

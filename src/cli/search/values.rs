@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::units::{Family, Mbps, Rate};
+use crate::units::{Family, Mbps, Pps, Rate};
 
 const MAX_TIME: Duration = Duration::from_secs(31 * 86_400);
 
@@ -33,12 +33,21 @@ pub fn time(text: &str) -> Result<Duration> {
     Ok(time)
 }
 
-/// Reads the speed of a link that carries other frames than ours.
+/// Reads a rate in bits; a bare number is Mb/s.
 pub fn bit_rate(text: &str) -> Result<Mbps> {
     match text.parse()? {
         Rate::Bits(rate) => Ok(rate),
         Rate::Bare(number) => Ok(Mbps(number)),
-        Rate::Frames(_) => bail!("give this link's speed in bits, like 1000 or 10G"),
+        Rate::Frames(_) => bail!("give this rate in bits, like 1000 or 10G"),
+    }
+}
+
+/// Reads `20000`, `1.2M` or `1.2Mpps`.
+pub fn frame_rate(text: &str) -> Result<Pps> {
+    match format!("{text}pps").parse().or_else(|_| text.parse())? {
+        Rate::Frames(rate) => Ok(rate),
+        Rate::Bare(number) => Ok(Pps(number)),
+        Rate::Bits(_) => bail!("{text:?} is in bits: give frames a second, or use --mbps"),
     }
 }
 
