@@ -93,8 +93,9 @@ pub fn run(bench: &mut Bench, found: &mut Findings) -> Result<(), Halt> {
             }
             Some(End::Settled) => {}
         }
-        // Truncation alone lets a path that loses frames at every load seem to pass at a low one.
-        if found.trials.iter().any(|trial| trial.passed) {
+        // Truncation alone lets a path that loses frames at every load seem to pass at a low one,
+        // far below what it forwarded before.
+        if found.trials.iter().any(|trial| trial.passed) || rate >= found.maximum * 0.9 {
             found.rates.push((settings.tolerance, rate));
         }
         return Ok(());
