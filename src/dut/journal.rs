@@ -2,19 +2,31 @@
 //!
 //! Before each change runs, its undo commands are saved on the machine itself, as a numbered shell
 //! script whose first line describes it. So `restore` needs nothing from the process, or even the
-//! computer, that made them, and a reboot clears the changes and their record together.
+//! computer, that made them, and a reboot clears the changes and their record together. A script
+//! that has been run is emptied; while it runs, `$undo_file` is its path.
 
 use std::fmt::Write;
 
 use anyhow::{Result, bail};
 
-use super::shell::{feed, quote};
+use super::shell::quote;
 use super::{BULK_LIMIT, Change, Host};
 
 /// The journal's format is in its folder's name.
 const FOLDER: &str = "journal-1";
 /// Starts the lines in which the scripts report, among whatever the commands print.
 const MARK: &str = "equilibrium-step: ";
+/// Defines `save`, which records a step after the last one. The scripts keep to the shell's
+/// built-in commands where they can: small gateways are slow to start programs.
+const SAVE: &str = r#"step=1000000
+for file in "$journal"/*.undo; do
+    if [ -f "$file" ]; then file=${file##*/}; step=${file%.undo}; fi
+done
+save() {
+    step=$((step + 1))
+    printf '%s\n' "$1" > "$journal/$step.undo" || { rm -f "$journal/$step.undo"; exit 1; }
+}
+"#;
 
 /// Makes `changes` in order, after any that are already recorded. Stops at the first that fails,
 /// and leaves the rolling back to [`restore`].
@@ -22,17 +34,11 @@ pub fn apply(host: &Host, changes: &[Change]) -> Result<()> {
     if changes.is_empty() {
         return Ok(());
     }
-    let mut script = format!("(umask 077; mkdir -p {})\n{}", folder(host), lock(host));
-    script += "step=1000\nfor file in \"$journal\"/*.undo; do\n\
-               if [ -f \"$file\" ]; then file=${file##*/}; step=${file%.undo}; fi\ndone\n";
+    let mut script = format!("mkdir -p -m 700 {}\n{}{SAVE}", folder(host), lock(host));
     for Change { description, commands, undo } in changes {
-        script += &feed("cat > \"$journal/next\"", &format!("# {description}\n{undo}"));
-        script += "step=$((step + 1))\nmv \"$journal/next\" \"$journal/$step.undo\"\n";
-        writeln!(
-            script,
-            "echo {}\n(\n:\n{commands}\n) >&2",
-            quote(format!("{MARK}{description}"))
-        )?;
+        writeln!(script, "save {}", quote(format!("# {description}\n{undo}")))?;
+        writeln!(script, "printf '%s\\n' {}", quote(format!("{MARK}{description}")))?;
+        writeln!(script, "(\n:\n{commands}\n) >&2")?;
     }
     let output = host.attempt(&script, BULK_LIMIT)?;
     if !output.succeeded() {
@@ -54,20 +60,28 @@ pub fn restore(host: &Host) -> Result<Vec<String>> {
 {lock}
 files=
 for file in "$journal"/*.undo; do
-    if [ -f "$file" ]; then files="${{file##*/}} $files"; fi
+    if [ -s "$file" ]; then files="${{file##*/}} $files"; fi
 done
+set +e
 code=0
 for file in $files; do
-    read -r title < "$journal/$file"
-    if said=$(sh -e "$journal/$file" 2>&1); then
-        rm -f "$journal/$file"
+    undo_file=$journal/$file
+    read -r title < "$undo_file"
+    said=$(exec 2>&1; set -e; . "$undo_file")
+    if [ $? = 0 ]; then
+        : > "$undo_file"
         printf '%s\n' "{MARK}${{title#??}}"
     else
-        printf '%s\n' "$said" "could not undo \"${{title#??}}\" ($journal/$file)" >&2
+        printf '%s\n' "$said" "could not undo \"${{title#??}}\"" >&2
+        if [ -s "$undo_file" ]; then echo "mend the cause or delete $undo_file" >&2; fi
         code=1
     fi
 done
-rm -f "$journal/next"
+if [ $code = 0 ]; then
+    trap - EXIT
+    rm -r "$journal"
+    rmdir "${{journal%/*}}" 2>/dev/null
+fi
 exit $code"#,
         folder = folder(host),
         lock = lock(host),
@@ -75,8 +89,7 @@ exit $code"#,
     let output = host.attempt(&script, BULK_LIMIT)?;
     if !output.succeeded() {
         bail!(
-            "{} is not fully restored: {}; mend the cause or delete that file, then run \
-             `equilibrium dut restore` again",
+            "{} is not fully restored: {}; then run `equilibrium dut restore` again",
             host.label,
             output.complaint()
         );
@@ -88,9 +101,9 @@ exit $code"#,
 pub fn recorded(host: &Host) -> Result<Vec<String>> {
     let script = format!(
         r#"journal={}
-if [ -d "$journal" ]; then ls "$journal" >/dev/null; fi
+if [ -d "$journal" ]; then cd "$journal"; fi
 for file in "$journal"/*.undo; do
-    if [ -f "$file" ]; then read -r title < "$file"; printf '%s\n' "{MARK}${{title#??}}"; fi
+    if [ -s "$file" ]; then read -r title < "$file"; printf '%s\n' "{MARK}${{title#??}}"; fi
 done"#,
         folder(host)
     );
@@ -107,13 +120,13 @@ fn lock(host: &Host) -> String {
         r#"journal={}
 [ -w "$journal" ] || {{ echo "$journal is not writable: log in as root or set become" >&2; exit 1; }}
 waited=0
-until ln -s $$ "$journal/lock" 2>/dev/null; do
-    holder=$(readlink "$journal/lock" || :)
+until (set -C; echo $$ > "$journal/lock") 2>/dev/null; do
+    read -r holder < "$journal/lock" || holder=
     waited=$((waited + 1))
-    if [ $waited -gt 60 ]; then echo "process $holder holds $journal/lock" >&2; exit 1; fi
+    if [ $waited -gt 60 ]; then echo "cannot take $journal/lock from process $holder" >&2; exit 1; fi
     if kill -0 "$holder" 2>/dev/null; then sleep 1; else rm -f "$journal/lock"; fi
 done
-trap 'rm -f "$journal/lock"; rmdir "$journal" "${{journal%/*}}" 2>/dev/null || :' EXIT
+trap 'rm -f "$journal/lock"' EXIT
 "#,
         folder(host)
     )

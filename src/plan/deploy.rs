@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::Plan;
 use super::sequence::SequenceBudget;
-use crate::dut::{BULK_LIMIT, Change, End, Host, Keys, Role, Site, Survey, journal};
+use crate::dut::{BULK_LIMIT, Backend, Change, End, Host, Keys, Role, Site, Survey, journal};
 use crate::{console, interrupt, tuning};
 
 pub const UNREACHABLE: &str =
@@ -241,11 +241,15 @@ fn negotiate(site: &Site) -> Result<()> {
     Ok(())
 }
 
-/// Waits until each kernel holds every SA. setkey, for one, exits with 0 whatever it was told.
+/// Waits until each kernel holds every SA. IKE takes its time, and setkey exits with 0 even if
+/// the kernel refused one; only `ip` can be taken at its word.
 fn await_sas(site: &Site) -> Result<()> {
     let wait = |end: &End, host: &Host| {
         let backend = end.gateway.backend;
         let (mut fewest, mut last_progress) = (usize::MAX, Instant::now());
+        if backend == Backend::Xfrm {
+            return Ok(());
+        }
         loop {
             let missing = end.missing_sas(&end.installed_sas(host)?);
             if missing == 0 {

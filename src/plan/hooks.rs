@@ -31,7 +31,7 @@ impl Hook {
         };
         let before = script(&format!("EQUILIBRIUM_SECRET={}\n", keys.psk()), &self.before);
         // A failing `after` is reported once, and does not stay to block every later run.
-        let after = format!("rm -f \"$0\"\n{}", script("", &self.after));
+        let after = format!("rm -f \"$undo_file\"\n{}", script("", &self.after));
         self.is_set().then(|| Change::new("run the hook", before, after))
     }
 }

@@ -18,9 +18,13 @@ fn ip_batch(lines: &str) -> String {
     feed("ip -batch -", lines)
 }
 
-/// Runs those of `removals` that `listing` prints too. `ip` would stop at a thing that is gone.
-fn remove_if_present(listing: &str, removals: &str) -> String {
-    format!("{{\n{listing} | sort -u\n{}}} | sort | uniq -d | ip -batch -\n", feed("cat", removals))
+/// Runs those of `removals` whose thing still exists: `ip` would stop at one that is gone.
+/// `removal` is an awk expression that makes the removal for a line of `listing`.
+fn remove_if_present(listing: &str, removal: &str, removals: &str) -> String {
+    let program = format!(
+        "BEGIN {{ while ((\"{listing}\" | getline) > 0) {{ gsub(/\\\\/, \" \"); present[{removal}] }} }} $0 in present"
+    );
+    format!("{{\n{}}} | ip -batch -\n", feed(&format!("awk '{program}'"), removals))
 }
 
 /// What an IKE daemon calls a pair of SAs.

@@ -73,13 +73,10 @@ pub fn route(description: &str, kind: &str, network: IpNet, hop: &str, table: &s
         IpNet::V4(_) => ("ip -4 route", "prepend", ""),
         IpNet::V6(_) => ("ip -6 route", "add", " metric 1"),
     };
-    let ours = format!("table {table} proto {ROUTE_PROTOCOL}");
     Change::new(
         description,
-        format!("{ip} {add} {kind}{network}{hop} {ours}{metric}"),
-        format!(
-            "if [ -n \"$({ip} show exact {network} {ours})\" ]; then\n{ip} flush exact {network} {ours}\nfi"
-        ),
+        format!("{ip} {add} {kind}{network}{hop} table {table} proto {ROUTE_PROTOCOL}{metric}"),
+        format!("{ip} flush exact {network} table all proto {ROUTE_PROTOCOL}"),
     )
 }
 
@@ -108,8 +105,8 @@ fn addresses(end: &End, survey: &Survey) -> Option<Change> {
         additions += &format!("address add {address} dev {port}{at_once}\n");
         removals += &format!("address delete {address} dev {port}\n");
     }
-    let listing = r#"ip -o address | awk '{ print "address delete", $4, "dev", $2 }'"#;
-    Some(Change::new(description, ip_batch(&additions), remove_if_present(listing, &removals)))
+    let removal = r#""address delete " $4 " dev " $2"#;
+    Some(Change::new(description, ip_batch(&additions), remove_if_present("ip -o address", removal, &removals)))
 }
 
 /// Port by port, as the global switch also resets other settings of every port.

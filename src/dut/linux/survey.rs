@@ -8,11 +8,11 @@ use crate::units::Family;
 
 /// Lists SAs and policies. The keys are filtered out before they leave the gateway.
 pub const LIST_IPSEC: &str = r#"echo '== sas'
-ip xfrm state count >/dev/null
-ip -s xfrm state | awk '$1 == "src" { ends = $2 " " $4 } $1 == "proto" { spi = $4 }
+sas=$(ip -s xfrm state)
+[ -z "$sas" ] || printf '%s\n' "$sas" | awk '$1 == "src" { ends = $2 " " $4 } $1 == "proto" { spi = $4 }
     $1 ~ /^[0-9]+.bytes.,$/ { print ends, spi, $2 }'
 echo '== policies'
-ip -o xfrm policy | awk '!/socket/ { print $2, $4 }'
+ip -o xfrm policy list nosock
 "#;
 
 pub fn script(end: &End) -> String {
@@ -20,35 +20,55 @@ pub fn script(end: &End) -> String {
     script += r#"echo '== links'
 ip -o link
 echo '== addresses'
-ip -o address
+addresses=$(ip -o address)
+printf '%s\n' "$addresses"
 echo '== neighbours'
 ip neighbour show nud permanent
 echo '== settings'
-grep -H . /proc/sys/net/ipv[46]/conf/*/forwarding | sed 's/:\([0-9]*\)$/ \1/'
-echo advertised-routes $(ip -6 route show default proto ra 2>/dev/null | wc -l)
-for table in udp udp6; do echo $table $(grep -c '^ *[0-9]*: [0-9A-F]*:1194 ' /proc/net/$table 2>/dev/null); done
+for file in /proc/sys/net/ipv[46]/conf/*/forwarding; do
+    read -r value < "$file" || :
+    echo "$file $value"
+done
+case $SSH_CONNECTION in *:*) echo advertised-routes $(ip -6 route show default proto ra | wc -l); esac
 "#;
+    if end.tunnel.udp_encapsulation {
+        // 0x1194 is port 4500.
+        script += "for table in udp udp6; do echo $table $(grep -c '^ *[0-9]*: [0-9A-F]*:1194 ' /proc/net/$table); done\n";
+    }
     if end.has_sas() {
-        script += "ip -s -s xfrm policy count | awk '/thresholds/ { print \"hthresh\" substr($2, 4), $5, $7 }'\n";
+        script += "ip -s -s xfrm policy count | while read -r _ version what _ local _ remote; do\n\
+                   if [ \"$what\" = thresholds: ]; then echo \"hthresh${version#IPv} $local $remote\"; fi\ndone\n";
         script += LIST_IPSEC;
     }
     if !end.plain_interfaces().is_empty() {
-        // Ports that the plan does not name are known by their addresses.
-        let own = [Family::Ipv4, Family::Ipv6].map(|family| end.site.addresses(end.role, family));
-        let addresses: String =
-            own.iter().map(|own| format!(" {} {}", own.clear.addr(), own.tunnel.addr())).collect();
-        script += &format!(
-            r#"command -v ethtool >/dev/null || {{ echo 'ethtool is missing: install it, or set {}.keep_offloads' >&2; exit 1; }}
-echo '== offloads'
-for port in $({{ printf '%s\n' {}; for address in{addresses}; do ip -o address show to $address; done | awk '{{ print $2 }}'; }} | sort -u); do
-    ethtool -k $port 2>/dev/null | awk -v port=$port 'NF == 2 && $2 == "on" && $1 ~ /^(tx-tcp.*-segmentation|large-receive-offload):/ {{ print port, $1 }}'
-done
-"#,
-            end.role,
-            end.interfaces().join(" ")
-        );
+        script += &list_offloads(end);
     }
     script
+}
+
+/// Asks about the ports that the plan names, and those that have its addresses.
+fn list_offloads(end: &End) -> String {
+    let own = [Family::Ipv4, Family::Ipv6].map(|family| end.site.addresses(end.role, family));
+    let addresses = own.map(|own| format!("{}|{}", own.clear.addr(), own.tunnel.addr())).join("|");
+    let named = [&end.gateway.clear_interface, &end.gateway.tunnel_interface];
+    let named: Vec<&str> = named.into_iter().filter_map(Option::as_deref).collect();
+    format!(
+        r#"command -v ethtool >/dev/null || {{ echo 'ethtool is missing: install it, or set {role}.keep_offloads' >&2; exit 1; }}
+echo '== offloads'
+found=$(printf '%s\n' "$addresses" | while read -r _ port _ address _; do
+    case ${{address%/*}} in {addresses}) echo "$port"; esac
+done)
+seen=
+for port in {named} $found; do
+    case "$seen " in *" $port "*) continue; esac
+    seen="$seen $port"
+    echo "port $port"
+    ethtool -k "$port" 2>/dev/null || :
+done
+"#,
+        role = end.role,
+        named = named.join(" ")
+    )
 }
 
 pub fn parse(text: &str) -> Survey {
@@ -68,12 +88,16 @@ pub fn parse(text: &str) -> Survey {
                 .extend(address.parse().or(address.parse::<IpAddr>().map(ipnet::IpNet::from)).ok());
         }
     }
+    let mut port = None;
     for line in section(text, "offloads") {
-        if let [name, feature] = line[..]
-            && let Some(port) = survey.ports.get_mut(name)
-        {
-            port.offloads
-                .push(feature.trim_end_matches(':').replace("large-receive-offload", "lro"));
+        // A feature that cannot be changed has a third word, `[fixed]`.
+        match (&line[..], &mut port) {
+            (["port", name], _) => port = survey.ports.get_mut(*name),
+            (["large-receive-offload:", "on"], Some(port)) => port.offloads.push("lro".to_owned()),
+            ([feature, "on"], Some(port)) if feature.starts_with("tx-tcp") => {
+                port.offloads.push(feature.trim_end_matches(':').to_owned());
+            }
+            _ => {}
         }
     }
     for line in section(text, "neighbours") {
@@ -99,7 +123,7 @@ pub fn installed(text: &str) -> Installed {
             packets: packets.split('(').next()?.parse().ok()?,
         })
     };
-    let policy = |line: Vec<&str>| line.first()?.parse().ok().zip(line.get(1)?.parse().ok());
+    let policy = |line: Vec<&str>| line.get(1)?.parse().ok().zip(line.get(3)?.parse().ok());
     Installed {
         sas: section(text, "sas").filter_map(sa).collect(),
         policies: section(text, "policies").filter_map(policy).collect(),

@@ -146,18 +146,17 @@ fn policies(end: &End) -> String {
 }
 
 fn remove_states(end: &End) -> String {
-    let listing = r#"ip -o xfrm state | awk '{ sub(/\\/, " "); print "xfrm state delete", $1, $2, $3, $4, $5, $6, $7, $8 }'"#;
+    let removal = r#""xfrm state delete src " $2 " dst " $4 " proto " $6 " spi " $8"#;
     let removals: String =
         end.sas().map(|sa| format!("xfrm state delete {}\n", identity(&sa))).collect();
-    remove_if_present(listing, &removals)
+    remove_if_present("ip -o xfrm state", removal, &removals)
 }
 
 fn remove_policies(end: &End) -> String {
-    let listing = format!(
-        r#"ip -o xfrm policy | awk '{{ print "xfrm policy delete", $1, $2, $3, $4, $6, $7 "{}" }}'"#,
+    let removal = format!(r#""xfrm policy delete src " $2 " dst " $4 " " $5 " " $6 "{}""#,
         interface(end)
     );
     let removals: String =
         selectors(end).map(|(selector, _)| format!("xfrm policy delete {selector}\n")).collect();
-    remove_if_present(&listing, &removals)
+    remove_if_present("ip -o xfrm policy", &removal, &removals)
 }
