@@ -76,6 +76,7 @@ impl End<'_> {
     /// What takes the gateway from `survey` to the plan. With `flush`, other SAs go first.
     pub fn changes(&self, survey: &Survey, keys: &Keys, flush: bool) -> Result<Vec<Change>> {
         survey.protect_session(self)?;
+        survey.require_offload(self)?;
         let (mut changes, flush_all) = match self.os() {
             Os::Linux => (
                 linux::network::changes(self, survey)?,

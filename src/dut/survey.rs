@@ -31,6 +31,8 @@ pub struct Port {
     pub addresses: Vec<IpNet>,
     /// The kinds of TSO and LRO that are on and can be turned off, by the platform's names.
     pub offloads: Vec<String>,
+    /// Whether it can do the cryptography of ESP.
+    pub ipsec_offload: bool,
 }
 
 /// The SAs and policies in a kernel, whoever put them there.
@@ -164,6 +166,18 @@ impl Survey {
             Some((port, address)) => refuse(format!("the address {address} on {port}")),
             None => Ok(()),
         }
+    }
+
+    /// Refuses NIC offload on a port without it: the kernel would use the CPU and not say so.
+    pub fn require_offload(&self, end: &End) -> Result<()> {
+        let port = end.tunnel_interface();
+        let offered = self.ports.get(port).is_some_and(|port| port.ipsec_offload);
+        ensure!(
+            offered || !(end.has_sas() && end.tunnel.nic_offload),
+            "{port} on {} lacks IPsec offload, or has it turned off: remove tunnel.nic_offload",
+            end.role.label()
+        );
+        Ok(())
     }
 
     /// Refuses SAs and policies that someone else has installed in the place of ours: they would

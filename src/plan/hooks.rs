@@ -12,7 +12,9 @@ use crate::dut::{Change, Host, Keys, Role, Site};
 
 impl Hooks {
     pub fn of(&self, role: Role) -> &Hook {
-        role.pick([&self.dut, &self.reference])
+        Some(role.pick([&self.dut, &self.reference]))
+            .filter(|own| own.is_set())
+            .unwrap_or(&self.gateways)
     }
 }
 

@@ -60,6 +60,8 @@ pub struct Tester {
 pub struct Hooks {
     /// On the machine that runs `equilibrium`.
     pub tester: Hook,
+    /// On each gateway that has no hook of its own.
+    pub gateways: Hook,
     pub dut: Hook,
     pub reference: Hook,
 }

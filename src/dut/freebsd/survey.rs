@@ -38,6 +38,7 @@ pub fn parse(text: &str) -> Survey {
                 ));
             }
             ([options], Some((_, port))) if options.starts_with("options=") => {
+                port.ipsec_offload = has(options, "IPSEC");
                 let offloads = ["TSO4", "TSO6", "LRO", "VLAN_HWTSO"]
                     .into_iter()
                     .filter(|flag| has(options, flag));
@@ -93,4 +94,67 @@ pub fn installed(text: &str) -> Installed {
 fn network(word: &str) -> Option<IpNet> {
     let word = word.split('[').next()?;
     word.parse().or(word.parse::<IpAddr>().map(IpNet::from)).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dut::{Backend, Keys, Role, Site};
+
+    /// Written after the formats of ifconfig(8), netstat(1), arp(8) and setkey(8); not recorded.
+    const LISTING: &str = "== ssh
+192.0.2.1 50000 192.0.2.2 22
+== ports
+cxl0: flags=1008843<UP,BROADCAST,RUNNING> metric 0 mtu 1500
+\toptions=6ec07bb<RXCSUM,TXCSUM,TSO4,TSO6,LRO,VLAN_HWTSO>
+\tinet 198.18.0.202/24 broadcast 198.18.0.255
+\tnd6 options=29<PERFORMNUD,IFDISABLED,AUTO_LINKLOCAL>
+cxl1: flags=1008843<UP,BROADCAST,RUNNING> metric 0 mtu 1500
+\toptions=6ec07bb<RXCSUM,TXCSUM>
+\tinet 198.18.1.202/24 broadcast 198.18.1.255
+== routes
+198.18.0.0/24 link#1 U 1 1500 cxl0
+198.19.0.0/16 198.18.1.9 UGS 2 1500 cxl1
+== neighbours
+? (198.18.0.201) at 02:00:00:00:00:09 on cxl0 permanent [ethernet]
+== settings
+net.inet.ip.forwarding: 0
+net.inet.ip.redirect: 0
+== sas
+198.18.9.1[4500] 198.18.9.2[4500] spi=4096(0x00001000) 17
+== policies
+198.18.9.0/24[any] 198.19.9.1[any]
+";
+
+    #[test]
+    fn each_change_is_undone_to_what_the_gateway_had() {
+        let survey = parse(LISTING);
+        assert_eq!((survey.ipsec.sas[0].spi, survey.ipsec.sas[0].packets), (0x1000, 17));
+        assert_eq!(survey.ipsec.policies.len(), 1);
+        let mut site = Site::default();
+        site.dut = survey.name_ports(&site, Role::Dut).unwrap();
+        (site.dut.backend, site.dut.tester_mac) =
+            (Backend::Setkey, "02:00:00:00:00:01".parse().ok());
+        let keys = Keys::draw(&site.tunnel).unwrap();
+        let changes = End::new(&site, Role::Dut).unwrap().changes(&survey, &keys, false).unwrap();
+        let undo: Vec<&str> = changes.iter().flat_map(|change| change.undo.lines()).collect();
+        assert_eq!(
+            undo,
+            [
+                ":",
+                "ifconfig cxl0 tso4 tso6 lro vlanhwtso",
+                "sysctl net.inet.ip.forwarding=0",
+                "route -q delete -inet -net 198.18.0.0/16 || :",
+                "route -q change -inet -net 198.19.0.0/16 198.18.1.9",
+                "arp -d 198.18.0.201 || :",
+                "arp -s 198.18.0.201 02:00:00:00:00:09",
+                "setkey -c <<'END'",
+                "spddelete 198.19.0.0/16 198.18.0.0/16 any -P in;",
+                "spddelete 198.18.0.0/16 198.19.0.0/16 any -P out;",
+                "delete 198.18.1.203 198.18.1.202 esp 0x1000;",
+                "delete 198.18.1.202 198.18.1.203 esp 0x1001;",
+                "END",
+            ]
+        );
+    }
 }

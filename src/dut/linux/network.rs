@@ -106,7 +106,11 @@ fn addresses(end: &End, survey: &Survey) -> Option<Change> {
         removals += &format!("address delete {address} dev {port}\n");
     }
     let removal = r#""address delete " $4 " dev " $2"#;
-    Some(Change::new(description, ip_batch(&additions), remove_if_present("ip -o address", removal, &removals)))
+    Some(Change::new(
+        description,
+        ip_batch(&additions),
+        remove_if_present("ip -o address", removal, &removals),
+    ))
 }
 
 /// Port by port, as the global switch also resets other settings of every port.

@@ -40,7 +40,7 @@ case $SSH_CONNECTION in *:*) echo advertised-routes $(ip -6 route show default p
                    if [ \"$what\" = thresholds: ]; then echo \"hthresh${version#IPv} $local $remote\"; fi\ndone\n";
         script += LIST_IPSEC;
     }
-    if !end.plain_interfaces().is_empty() {
+    if end.tunnel.nic_offload || !end.plain_interfaces().is_empty() {
         script += &list_offloads(end);
     }
     script
@@ -93,6 +93,7 @@ pub fn parse(text: &str) -> Survey {
         // A feature that cannot be changed has a third word, `[fixed]`.
         match (&line[..], &mut port) {
             (["port", name], _) => port = survey.ports.get_mut(*name),
+            (["esp-hw-offload:", "on", ..], Some(port)) => port.ipsec_offload = true,
             (["large-receive-offload:", "on"], Some(port)) => port.offloads.push("lro".to_owned()),
             ([feature, "on"], Some(port)) if feature.starts_with("tx-tcp") => {
                 port.offloads.push(feature.trim_end_matches(':').to_owned());

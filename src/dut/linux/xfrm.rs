@@ -153,9 +153,8 @@ fn remove_states(end: &End) -> String {
 }
 
 fn remove_policies(end: &End) -> String {
-    let removal = format!(r#""xfrm policy delete src " $2 " dst " $4 " " $5 " " $6 "{}""#,
-        interface(end)
-    );
+    let removal =
+        format!(r#""xfrm policy delete src " $2 " dst " $4 " " $5 " " $6 "{}""#, interface(end));
     let removals: String =
         selectors(end).map(|(selector, _)| format!("xfrm policy delete {selector}\n")).collect();
     remove_if_present("ip -o xfrm policy", &removal, &removals)

@@ -1,0 +1,208 @@
+//! Every Linux backend on real kernels, over real SSH, carrying the tester's traffic.
+//!
+//! Booting is slow, so the steps share one lab, and each case varies several settings.
+
+mod common;
+
+use std::fs;
+use std::process::{Command, Stdio};
+
+use common::{Lab, error, eventually, json, succeed};
+use tempfile::TempDir;
+
+const STATE: &str = "ip -o address; ip -4 route show table all; ip -6 route show table all
+    ip neighbour show nud permanent; ip xfrm state; ip xfrm policy list nosock
+    ip -s -s xfrm policy count | grep thresholds; ethtool -k eth1; ethtool -l eth1
+    grep . /proc/sys/net/ipv[46]/conf/*/forwarding /proc/irq/*/smp_affinity_list
+    ls /var/run/ /etc/ipsec.d /etc/swanctl/conf.d | grep -e equilibrium -e bench || :";
+/// Someone else's SA and policy, which must outlast everything.
+const BYSTANDERS: &str = "ip xfrm state add src 198.18.9.1 dst 198.18.9.2 proto esp spi 0x1001 reqid 100 enc cipher_null ''
+    ip xfrm policy add src 198.18.9.1/32 dst 198.18.9.2/32 dir out";
+
+struct Guests {
+    lab: Lab,
+    folder: TempDir,
+}
+
+fn plan([dut, reference]: [&str; 2], tunnel: &str) -> String {
+    format!(
+        "dut = {{ ssh = 'dut', backend = '{dut}', keep_offloads = true }}
+        reference = {{ ssh = 'admin@reference', become = 'sudo', backend = '{reference}', keep_offloads = true }}
+        tunnel = {{ {tunnel} }}\n"
+    )
+}
+
+impl Guests {
+    fn dut(&self, action: &str, plan: &str) -> Command {
+        let path = self.folder.path().join("plan.toml");
+        fs::write(&path, plan).unwrap();
+        let mut command = self.lab.equilibrium(&format!("dut {action}"));
+        command.arg(path);
+        command
+    }
+
+    fn ssh(&self, gateway: &str, script: &str) -> String {
+        succeed(&mut self.lab.command("tester", &["ssh", gateway, script]))
+    }
+
+    fn state(&self) -> [String; 2] {
+        ["dut", "reference"].map(|gateway| self.ssh(gateway, STATE))
+    }
+
+    /// Applies `plan`, and sends the flows that it asks for. None may be lost.
+    fn carry(&self, plan: &str, flags: &str) -> u64 {
+        let said = succeed(&mut self.dut("apply", plan));
+        let flows = said.lines().last().unwrap().trim_end_matches('.');
+        self.trial(&format!(
+            "{} {flags}",
+            flows.replace("Send from", "--sources").replace(" to ", " --destinations ")
+        ))
+    }
+
+    fn trial(&self, flags: &str) -> u64 {
+        let counts =
+            json(&mut self.lab.equilibrium(&format!(
+                "trial -t eth2 -r eth3 --pps 100 --seconds 1 --json {flags}"
+            )));
+        let sent = counts["sent"].as_u64().unwrap();
+        assert!(sent > 0 && counts["received"] == sent, "{counts}");
+        sent
+    }
+
+    /// Checks in the DUT's own words that `sas` SAs shared `frames`, and that it lists `words`.
+    fn assert_encrypted(&self, frames: u64, sas: usize, words: &[&str]) {
+        let listing = self.ssh("dut", "ip -s xfrm state");
+        let counts = listing.lines().filter_map(|line| {
+            line.split_once("(bytes), ")?.1.strip_suffix("(packets)")?.parse().ok()
+        });
+        let counts: Vec<u64> = counts.filter(|&packets| packets > 0).collect();
+        assert!(counts.len() == sas && counts.iter().sum::<u64>() >= frames, "{listing}");
+        for word in words {
+            assert!(listing.contains(word), "{word} is not in\n{listing}");
+        }
+    }
+
+    fn every_cipher_with_manual_keys(&self) {
+        let cases: [(&str, &str, usize, &[&str]); 8] = [
+            ("cipher = 'null'", "", 1, &["cipher_null"]),
+            (
+                "cipher = 'aes-cbc-128-hmac-sha1', family = 'ipv6'",
+                "-6",
+                1,
+                &["hmac(sha1)", "(160 bits) 96", "(128 bits)"],
+            ),
+            (
+                "cipher = 'aes-cbc-128-hmac-sha2-256', outer_family = 'ipv6'",
+                "",
+                1,
+                &["(256 bits) 128", "(128 bits)", "src 2001:2:0:1::202"],
+            ),
+            (
+                "cipher = 'aes-cbc-256-hmac-sha1', family = 'ipv6', outer_family = 'ipv4'",
+                "-6",
+                1,
+                &["(160 bits) 96", "(256 bits)", "src 198.18.1.202"],
+            ),
+            (
+                "cipher = 'aes-cbc-256-hmac-sha2-256', routing = 'route'",
+                "",
+                1,
+                &["(256 bits) 128", "cbc(aes)", "if_id 0x64"],
+            ),
+            (
+                "cipher = 'aes-gcm-256', esn = true, replay_window = 128",
+                "--reverse",
+                1,
+                &["(288 bits) 128", "flag esn", "replay_window 128"],
+            ),
+            (
+                "cipher = 'chacha20-poly1305', family = 'ipv6', sas = 70",
+                "-6",
+                70,
+                &["rfc7539esp(chacha20,poly1305)"],
+            ),
+            ("cipher = 'aes-gcm-128', sas = 14", "", 14, &["rfc4106(gcm(aes))", "(160 bits) 128"]),
+        ];
+        for (tunnel, flags, sas, words) in cases {
+            self.assert_encrypted(self.carry(&plan(["xfrm"; 2], tunnel), flags), sas, words);
+        }
+        let last = plan(["xfrm"; 2], cases[7].0);
+        succeed(&mut self.dut("renew", &last));
+        self.assert_encrypted(0, 0, &["rfc4106(gcm(aes))"]);
+        self.assert_encrypted(self.trial("--destinations 198.19.10.1-14"), 14, &[]);
+        let status = json(&mut self.dut("status --json", &last));
+        let sas = status["gateways"][1]["sas"].as_array().unwrap();
+        assert_eq!((sas.len(), sas.iter().filter(|sa| sa["packets"] != 0).count()), (28, 14));
+    }
+
+    fn both_ike_daemons(&self) {
+        let both = |tunnel| plan(["libreswan", "strongswan"], tunnel);
+        assert!(error(&mut self.dut("apply", &both(""))).contains("start its daemon"));
+        self.ssh("dut", "start-ike libreswan");
+        self.ssh("reference", "start-ike strongswan");
+        self.assert_encrypted(
+            self.carry(&both("cipher = 'aes-cbc-128-hmac-sha1', sas = 2"), ""),
+            2,
+            &["hmac(sha1)"],
+        );
+        let routed = "routing = 'route', udp_encapsulation = true";
+        self.assert_encrypted(self.carry(&both(routed), ""), 1, &["espinudp", "if_id 0x64"]);
+        // The idle daemons hold the UDP port that manual SAs need too.
+        self.assert_encrypted(
+            self.carry(&plan(["xfrm"; 2], "udp_encapsulation = true"), ""),
+            1,
+            &["espinudp"],
+        );
+        self.ssh("dut", "start-ike none");
+        self.ssh("reference", "start-ike none");
+    }
+
+    fn other_vpns_through_hooks(&self) {
+        for (example, port) in [
+            (include_str!("../examples/wireguard.toml"), "bench-wg"),
+            (include_str!("../examples/openvpn.toml"), "bench-vpn"),
+        ] {
+            let frames = self.carry(example, "");
+            let through =
+                self.ssh("dut", &format!("cat /sys/class/net/{port}/statistics/tx_packets"));
+            assert!(through.trim().parse::<u64>().unwrap() >= frames);
+        }
+    }
+
+    fn a_refusal_by_the_kernel_rolls_back(&self) {
+        let fault = error(&mut self.dut("apply", &plan(["xfrm"; 2], "nic_offload = true")));
+        assert!(fault.contains("lacks IPsec offload"), "{fault}");
+        // It has the destination and SPI of our third SA, so the batch fails halfway.
+        let obstacle = "src 198.18.9.1 dst 198.18.64.2 proto esp spi 0x1004";
+        self.ssh("dut", &format!("ip xfrm state add {obstacle} enc cipher_null ''"));
+        let fault = error(&mut self.dut("apply", &plan(["xfrm"; 2], "sas = 2")));
+        assert!(fault.contains("File exists") && fault.contains("rolled back"), "{fault}");
+        self.ssh("dut", &format!("ip xfrm state delete {obstacle}"));
+    }
+
+    fn restore_finishes_after_kill_9(&self) {
+        let plan =
+            plan(["xfrm"; 2], "sas = 3") + "hooks.dut.before = 'touch /tmp/started; sleep 100'";
+        let mut apply = self.dut("apply", &plan).stdout(Stdio::null()).spawn().unwrap();
+        eventually("the hook has started", || self.ssh("dut", "ls /tmp").contains("started"));
+        apply.kill().unwrap();
+        apply.wait().unwrap();
+        assert!(succeed(&mut self.dut("restore", &plan)).contains("add 6 SAs"));
+    }
+}
+
+#[test]
+fn every_linux_backend_carries_traffic_and_is_restored() {
+    let test = "every_linux_backend_carries_traffic_and_is_restored";
+    let Some(lab) = Lab::up(test, "--kind router --form qemu --memory 384") else { return };
+    let guests = Guests { lab, folder: tempfile::tempdir().unwrap() };
+    guests.ssh("dut", BYSTANDERS);
+    let before = guests.state();
+    guests.every_cipher_with_manual_keys();
+    guests.other_vpns_through_hooks();
+    guests.both_ike_daemons();
+    guests.a_refusal_by_the_kernel_rolls_back();
+    assert_eq!(guests.state(), before);
+    guests.restore_finishes_after_kill_9();
+    assert_eq!(guests.state(), before);
+}
