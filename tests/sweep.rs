@@ -125,8 +125,8 @@ fn other_settings_cannot_mix_into_stored_results() {
     assert_eq!(series(&summary, "payload-64")["runs"], 2);
     assert!(summary["gaps"].to_string().contains("measured with other settings"));
 
-    desk.write("mine/notes.txt", "");
-    assert!(refusal(&QUICK.replace("--out out", "--out mine")).contains("holds other files"));
+    desk.write("mine/README.md", "");
+    assert!(refusal(&QUICK.replace("--out out", "--out mine")).contains("holds README.md"));
 }
 
 #[test]
@@ -144,13 +144,13 @@ fn more_repeats_and_a_new_title_extend_a_run() {
 #[test]
 fn a_failed_point_is_recorded_and_the_rest_go_on() {
     let desk = Desk::new();
-    desk.write("model.json", r#"{"curve_mbps": [[600, 600]], "path_mtu": 1000}"#);
-    let line = "sweep --simulate model.json --sizes 1400,500 --out out";
+    desk.write("model.json", r#"{"curve_mbps": [[600, 600]], "dies_after_frames": 5000000}"#);
+    let line = "sweep --simulate model.json --sizes 64,1400 --out out";
     assert!(common::error(&mut desk.equilibrium(line)).contains("1 of the points failed"));
-    assert!(desk.json("out/points/payload-1400.1.json")["error"].to_string().contains("1000"));
+    assert!(desk.json("out/points/payload-64.1.json")["error"].is_string());
     let summary = desk.json("out/summary.json");
     assert_eq!(summary["series"].as_array().unwrap().len(), 1);
-    assert!(desk.read("out/index.html").contains("payload-1400, run 1, failed"));
+    assert!(desk.read("out/index.html").contains("payload-64, run 1, failed"));
     let again = desk.equilibrium(line).output().unwrap();
     assert!(
         String::from_utf8_lossy(&again.stderr).contains("1 points are finished and 1 are left")

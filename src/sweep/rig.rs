@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::matrix::Configuration;
-use super::{Bench, Case, Measurement, Step, Variant, curve};
+use super::{Bench, Case, Dimension, Measurement, Step, Variant, curve};
 use crate::dut::shell::quote;
 use crate::dut::{Host, Vpn};
 use crate::evidence;
@@ -241,11 +241,11 @@ impl<'a> Bench<'a> for Rig<'a> {
             None
         });
 
-        let described = Self::sets_up(&plan);
+        let stated = |dimension| Self::sets_up(&plan) || case.labels.0.contains_key(&dimension);
         Ok(Measurement {
             labels: case.labels.clone(),
-            sas: described.then_some(case.configuration.sas),
-            pinned: described.then_some(case.configuration.pinned),
+            sas: stated(Dimension::Sas).then_some(case.configuration.sas),
+            pinned: stated(Dimension::Pinning).then_some(case.configuration.pinned),
             flows: flows.count(),
             trial_seconds: settings.trial.as_secs_f64(),
             router_mode: settings.router_mode,

@@ -28,6 +28,9 @@ const MANIFEST: &str = "run.json";
 const POINTS: &str = "points";
 /// Only the holder of the lock writes it, so one name does, and what a crash leaves is reused.
 const UNFINISHED: &str = ".unfinished";
+/// What a run or its report would write, and others' folders are likely to hold.
+const SIGNS_OF_USE: [&str; 7] =
+    [POINTS, "README.md", "index.html", "summary.json", "results.csv", "gnuplot.data", "RAW"];
 const MAX_FILE_BYTES: u64 = 64 << 20;
 const MAX_STEM_BYTES: usize = 160;
 
@@ -170,13 +173,11 @@ impl Store {
                  give another --out, or go back to those settings to resume",
                 difference(earlier, &manifest)
             ),
-            None => ensure!(
-                fs::read_dir(folder)?.flatten().all(|entry| {
-                    let name = entry.file_name();
-                    name == UNFINISHED || name == "lost+found"
-                }),
-                "{shown} holds other files and no {MANIFEST}: give a new or empty --out"
-            ),
+            None => {
+                if let Some(name) = SIGNS_OF_USE.iter().find(|name| folder.join(name).exists()) {
+                    bail!("{shown} holds {name} from something else: give a new or empty --out");
+                }
+            }
         }
         let store = Self { folder: folder.to_owned(), manifest, lock };
         if earlier.as_ref() != Some(&store.manifest) {
