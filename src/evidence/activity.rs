@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::record::{CoreUse, CpuTime, SaUse};
-use super::snapshot::{Carried, SaId, Snapshot};
+use super::snapshot::{Carried, CpuSeconds, SaId, Snapshot};
 
 /// The plan's SAs on one gateway, as (its address, its peer's). Others' traffic proves nothing.
 pub type Ends = BTreeSet<(IpAddr, IpAddr)>;
@@ -24,7 +24,6 @@ pub struct Activity {
 }
 
 impl Activity {
-    /// All CPU work between the snapshots is put down to the `load`: the rest was waiting.
     pub fn between(before: &Snapshot, after: &Snapshot, ends: &Ends, load: Duration) -> Self {
         let is_outbound = |id: &SaId| ends.contains(&(id.source, id.destination));
         let is_inbound = |id: &SaId| ends.contains(&(id.destination, id.source));
@@ -52,13 +51,6 @@ impl Activity {
                 .filter(|sa| sa.packets > 0)
                 .collect()
         };
-        let core = |(&cpu, now): (&u32, &[f64; 5])| {
-            let old = before.cpus_last.get(&cpu)?;
-            Some(CoreUse {
-                cpu,
-                time: shares(std::array::from_fn(|class| now[class] - old[class]), load),
-            })
-        };
         let errors = after.errors.iter().filter_map(|(name, now)| {
             let rise = now.checked_sub(before.errors.get(name).copied().unwrap_or(0))?;
             (rise > 0).then(|| (name.clone(), rise))
@@ -66,7 +58,7 @@ impl Activity {
         let rise = |count: fn(&Snapshot) -> Option<u64>| count(after)?.checked_sub(count(before)?);
         let mut ours = before.sas.keys().filter(|id| is_outbound(id) || is_inbound(id));
         Self {
-            cores: after.cpus_first.iter().filter_map(core).collect(),
+            cores: cores(&before.cpus_last, &after.cpus_first, load),
             outbound: used(&is_outbound),
             inbound: used(&is_inbound),
             rekeyed: ours.any(|id| survivor(id).is_none()),
@@ -87,6 +79,18 @@ impl Activity {
     pub fn busiest(&self) -> Option<&CoreUse> {
         self.cores.iter().max_by(|a, b| a.time.busy().total_cmp(&b.time.busy()))
     }
+}
+
+/// All work between the two readings is put down to the `load`: the rest was waiting.
+pub fn cores(before: &CpuSeconds, after: &CpuSeconds, load: Duration) -> Vec<CoreUse> {
+    let core = |(&cpu, now): (&u32, &[f64; 5])| {
+        let old = before.get(&cpu)?;
+        Some(CoreUse {
+            cpu,
+            time: shares(std::array::from_fn(|class| now[class] - old[class]), load),
+        })
+    };
+    after.iter().filter_map(core).collect()
 }
 
 /// A core that also worked through the drain counts as full, not as more than full.

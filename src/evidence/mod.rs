@@ -17,5 +17,5 @@ pub use judge::SATURATED;
 pub use observer::{Observer, on_each};
 #[cfg(test)]
 pub use record::SaUse;
-pub use record::{CpuTime, Encryption, Evidence, GatewayEvidence, Machine};
+pub use record::{CoreUse, CpuTime, Encryption, Evidence, GatewayEvidence, Machine};
 pub use witness::{Witness, search_under_plan};

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::activity::{Activity, Ends};
-use super::record::{GatewayEvidence, Machine};
+use super::activity::{self, Activity, Ends};
+use super::record::{CoreUse, GatewayEvidence, Machine};
 use super::snapshot::Snapshot;
 use super::{machine, snapshot};
 use crate::dut::{Host, Os, Role, Vpn};
 use crate::plan::{Deployment, Plan};
+use crate::tuning::Sections;
 
 pub struct Observer {
     pub role: Role,
@@ -58,6 +59,17 @@ impl Observer {
     /// What it did under a load that lasted `load`, between two snapshots.
     pub fn activity(&self, before: &Snapshot, after: &Snapshot, load: Duration) -> Activity {
         Activity::between(before, after, &self.ends, load)
+    }
+
+    /// `commands` as a script that also prints what [`Self::cores`] needs. Unlike two snapshots,
+    /// it does not count the CPU time of an SSH login.
+    pub fn timed(&self, commands: &str) -> String {
+        snapshot::timed(self.os, commands)
+    }
+
+    pub fn cores(&self, output: &Sections, load: Duration) -> Result<Vec<CoreUse>> {
+        let [before, after] = snapshot::cpus(self.os, output).context(self.host.label.clone())?;
+        Ok(activity::cores(&before, &after, load))
     }
 
     /// `activity` as it is stored, with the machine as it is now.

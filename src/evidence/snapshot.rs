@@ -41,31 +41,41 @@ pub struct Carried {
 /// Prints what [`Snapshot::parse`] reads. Lines with keys are dropped on the gateway.
 pub fn script(os: Os, interface: Option<&str>) -> String {
     let port = quote(interface.unwrap_or_default());
-    let (cpus, rest) = match os {
-        Os::Linux => (
-            "grep '^cpu[0-9]' /proc/stat",
-            format!(
-                r"echo '== sas'
+    let rest = match os {
+        Os::Linux => format!(
+            r"echo '== sas'
 {{ ip -s xfrm state || echo unreadable; }} |
     grep -E '^src |^unreadable|proto esp spi|^[[:space:]]*[0-9]+\(bytes\), ' || :
 echo '== errors'; cat /proc/net/xfrm_stat 2>/dev/null || :
 echo '== delivered'; grep -Ehs '^Ip: |^Ip6InDelivers' /proc/net/snmp /proc/net/snmp6 || :
 echo '== port'; cat /sys/class/net/{port}/statistics/tx_packets 2>/dev/null || :"
-            ),
         ),
-        Os::FreeBsd => (
-            "sysctl -n kern.cp_times",
-            format!(
-                r"echo '== clock'; sysctl -n kern.clockrate
-echo '== sas'
+        Os::FreeBsd => format!(
+            r"echo '== sas'
 {{ setkey -D || echo unreadable; }} |
     grep -E '^[0-9a-f]|^unreadable| spi=|current: [0-9]+\(bytes\)|allocated: ' || :
 echo '== errors'; netstat -s -p esp 2>/dev/null || :
 echo '== port'; netstat -nI {port} 2>/dev/null | awk '/<Link/ {{ print $(NF - 2) }}'"
-            ),
         ),
     };
-    format!("echo '== first'; {cpus}\n{rest}\necho '== last'; {cpus}")
+    timed(os, &rest)
+}
+
+/// `commands` between two readings of the CPU times, which [`cpus`] parses.
+pub fn timed(os: Os, commands: &str) -> String {
+    let (clock, cpus) = match os {
+        Os::Linux => ("", "grep '^cpu[0-9]' /proc/stat"),
+        Os::FreeBsd => ("echo '== clock'; sysctl -n kern.clockrate\n", "sysctl -n kern.cp_times"),
+    };
+    format!("{clock}echo '== first'; {cpus}\n{commands}\necho '== last'; {cpus}")
+}
+
+pub fn cpus(os: Os, sections: &Sections) -> Result<[CpuSeconds; 2]> {
+    let read = |name| match os {
+        Os::Linux => linux_cpus(sections.lines(name)),
+        Os::FreeBsd => freebsd_cpus(sections, name),
+    };
+    read("first").zip(read("last")).map(Into::into).context("its CPU times cannot be read")
 }
 
 impl Snapshot {
@@ -76,17 +86,14 @@ impl Snapshot {
             !sas_matter || !sections.lines("sas").contains(&"unreadable"),
             "its SAs cannot be listed: log in as root, or set `become` in the plan"
         );
-        let cpus = |name| match os {
-            Os::Linux => linux_cpus(sections.lines(name)),
-            Os::FreeBsd => freebsd_cpus(&sections, name),
-        };
+        let [cpus_first, cpus_last] = cpus(os, &sections)?;
         let (errors, esp_received_at_most) = match os {
             Os::Linux => (linux_errors(&sections), linux_delivered(sections.lines("delivered"))),
             Os::FreeBsd => freebsd_statistics(sections.lines("errors")),
         };
         Ok(Self {
-            cpus_first: cpus("first").context("its CPU times cannot be read")?,
-            cpus_last: cpus("last").context("its CPU times cannot be read")?,
+            cpus_first,
+            cpus_last,
             sas: sas(sections.lines("sas")),
             errors,
             esp_received_at_most,

@@ -10,7 +10,7 @@ use super::layout::Connection;
 use super::settings::{HostsPlan, Protocol};
 use crate::dut::shell::quote;
 use crate::dut::{Host, Job, Os, Output, Role};
-use crate::evidence::Observer;
+use crate::evidence::{CoreUse, Observer};
 use crate::interrupt;
 use crate::tuning::Sections;
 
@@ -37,6 +37,13 @@ pub fn run_length(settings: &HostsPlan) -> Duration {
 
 /// Servers that are listening.
 pub struct Servers(Job);
+
+/// What one host's processes saw, and what its CPUs did meanwhile.
+pub struct Finished {
+    /// For each connection.
+    pub transfers: Vec<Transfer>,
+    pub cores: Vec<CoreUse>,
+}
 
 /// One run of all its connections.
 pub struct Run<'a> {
@@ -75,9 +82,9 @@ for port in{ports}; do
         now=$(listening)
     done
 done
-echo '{READY}'
-wait
+{wait}
 show{ports}"#,
+            wait = server.timed(&format!("echo '{READY}'; wait")),
             start = self.start(Role::Reference, |_| "--server --one-off".to_owned())
         );
         let (mut job, start) = (server.host.spawn(&script)?, Instant::now());
@@ -103,8 +110,8 @@ show{ports}"#,
         Ok(Servers(job))
     }
 
-    /// Starts all clients together. Returns what each client and its server saw, or else an error.
-    pub fn run_clients(&self, Servers(servers): Servers) -> Result<Vec<[Transfer; 2]>> {
+    /// Starts all clients together. Fails unless every process ran to its end.
+    pub fn run_clients(&self, Servers(servers): Servers) -> Result<[Finished; 2]> {
         let HostsPlan { write_bytes, datagram_bytes, udp_mbps, .. } = self.settings;
         let length = run_length(self.settings);
         let traffic = match self.protocol {
@@ -124,11 +131,11 @@ show{ports}"#,
             )
         };
         let ports: String = self.connections.iter().map(|each| format!(" {}", each.port)).collect();
-        let script = format!("{}\nwait\nshow{ports}", self.start(Role::Dut, flags));
+        let script =
+            self.hosts[0].timed(&(self.start(Role::Dut, flags) + "wait")) + "\nshow" + &ports;
         let output = self.hosts[0].host.spawn(&script)?.wait(length + STARTUP_LIMIT)?;
-        let clients = self.transfers(Role::Dut, &output)?;
-        let servers = self.transfers(Role::Reference, &servers.wait(STARTUP_LIMIT)?)?;
-        Ok(clients.into_iter().zip(servers).map(Into::into).collect())
+        let clients = self.finished(Role::Dut, &output)?;
+        Ok([clients, self.finished(Role::Reference, &servers.wait(STARTUP_LIMIT)?)?])
     }
 
     /// Starts `role`'s processes in the background, and defines `show` to print their output.
@@ -173,9 +180,13 @@ show() {
         Ok(Sections::split(&output.stdout))
     }
 
-    fn transfers(&self, role: Role, output: &Output) -> Result<Vec<Transfer>> {
+    fn finished(&self, role: Role, output: &Output) -> Result<Finished> {
         let sections = self.sections(role, output)?;
-        self.connections.iter().map(|each| self.transfer(role, each, &sections)).collect()
+        let transfers = self.connections.iter().map(|each| self.transfer(role, each, &sections));
+        Ok(Finished {
+            transfers: transfers.collect::<Result<_>>()?,
+            cores: role.pick(self.hosts).cores(&sections, run_length(self.settings))?,
+        })
     }
 
     fn transfer(

@@ -12,7 +12,7 @@ use super::programs::{self, Run};
 use super::result::{HostsPoint, HostsResult};
 use super::settings::HostsPlan;
 use crate::dut::Role;
-use crate::evidence::{Observer, on_each};
+use crate::evidence::{GatewayEvidence, Observer, on_each};
 use crate::plan::{ApplyOptions, Deployment, Plan};
 use crate::sweep::store::{Kind, Manifest, Store};
 use crate::{console, interrupt, tuning};
@@ -160,17 +160,19 @@ impl Study {
             connections: &connections,
             hosts: observers.each_ref(),
         };
-        let servers = run.start_servers()?;
         let before = on_each(observers, Observer::snapshot)?;
-        let transfers = run.run_clients(servers)?;
-        let hosts = on_each(observers.iter().zip(&before), |(observer, before)| {
-            observer.evidence(&observer.activity(before, &observer.snapshot()?, length))
-        })?;
+        let finished = run.run_clients(run.start_servers()?)?;
+        let hosts =
+            on_each(observers.iter().zip(&before).zip(&finished), |((observer, before), run)| {
+                let activity = observer.activity(before, &observer.snapshot()?, length);
+                Ok(GatewayEvidence { cores: run.cores.clone(), ..observer.evidence(&activity)? })
+            })?;
+        let [clients, servers] = finished.map(|host| host.transfers);
         let seen = Seen {
             point: *point,
             seconds: self.settings.seconds.get(),
             connections: &connections,
-            transfers,
+            transfers: clients.into_iter().zip(servers).map(Into::into).collect(),
             versions: resources.each_ref().map(|host| host.version.text.clone()),
             hosts: both(hosts)?,
         };

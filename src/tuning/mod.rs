@@ -11,6 +11,9 @@ mod sections;
 mod settings;
 mod topology;
 
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+
 use anyhow::{Context, Result, ensure};
 
 pub use cpus::CpuSet;
@@ -44,8 +47,13 @@ struct Steps {
 
 impl Steps {
     fn announce(self, host: &Host) -> Vec<Change> {
+        // A sweep pins the same machines again for every point.
+        static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
         for warning in self.warnings {
-            console::note(format_args!("Warning: on {}, {warning}.", host.label));
+            let line = format!("Warning: on {}, {warning}.", host.label);
+            if SAID.lock().is_ok_and(|mut said| said.insert(line.clone())) {
+                console::note(line);
+            }
         }
         self.changes
     }
