@@ -1,11 +1,15 @@
 //! A VPN gateway benchmark: finds the highest load that a gateway forwards, and what limits it.
 
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 pub mod measure;
 pub mod result;
 pub mod units;
 
 mod cli;
 mod console;
+mod doctor;
 mod dut;
 mod evidence;
 mod hosts;

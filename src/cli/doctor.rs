@@ -1,14 +1,76 @@
-//! `equilibrium doctor`.
+//! `equilibrium doctor`. It only reads: no port is opened and no frame is sent.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::Exit;
+use super::search::FrameArgs;
+use super::tester::TesterArgs;
+use crate::doctor::{self, Finding, HostFacts, Level, PortFacts};
+use crate::measure::Direction;
+use crate::port::{self, Link, os};
+use crate::{console, result};
 
 /// Check what would spoil a measurement on these ports
 #[derive(Args, Debug)]
-pub struct DoctorArgs {}
+#[command(after_help = "Example:\n  equilibrium doctor -t eth2 -r eth3")]
+pub struct DoctorArgs {
+    /// Print one JSON document in place of the text
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    tester: TesterArgs,
+    #[command(flatten)]
+    frames: FrameArgs,
+}
 
-pub fn run(_: DoctorArgs) -> Result<Exit> {
-    bail!("doctor is not part of this build")
+pub fn run(args: DoctorArgs) -> Result<Exit> {
+    let tester = &args.tester;
+    let frame = args.frames.frames(tester.family())?.largest();
+    let host = HostFacts {
+        cpus: os::cpus(),
+        ssh_connection: std::env::var("SSH_CONNECTION").ok(),
+        obstacles: port::obstacles().map(|obstacle| obstacle.map(|fault| format!("{fault:#}"))),
+    };
+    let mut findings = doctor::examine_host(&host);
+    let mut names = Vec::from_iter(tester.transmit.iter().chain(&tester.receive));
+    names.dedup();
+    for name in names {
+        let port = port::find(name)?;
+        let [near, far] = [&tester.transmit, &tester.receive].map(|end| end.as_ref() == Some(name));
+        let [forward, reverse] =
+            [Direction::Reverse, Direction::Forward].map(|not| tester.direction() != not);
+        let facts = PortFacts {
+            name: name.clone(),
+            sends: near && forward || far && reverse,
+            counts: far && forward || near && reverse,
+            state: port.state()?,
+            hardware: port.hardware(),
+            surroundings: port.surroundings()?,
+        };
+        findings.extend(doctor::examine_port(&facts, &host, frame));
+    }
+    if args.json {
+        console::say_json(&serde_json::json!({"format": result::FORMAT, "findings": findings}))?;
+    } else {
+        findings.iter().for_each(show);
+    }
+    let problems = findings.iter().filter(|finding| finding.level == Level::Problem);
+    let problems =
+        Vec::from_iter(problems.map(|problem| format!("{} ({})", problem.subject, problem.check)));
+    ensure!(
+        problems.is_empty(),
+        "a measurement cannot start until this is mended: {}",
+        problems.join(", ")
+    );
+    Ok(Exit::Success)
+}
+
+fn show(finding: &Finding) {
+    let Finding { level, subject, check, detail, remedy } = finding;
+    let level = format!("{level:?}").to_lowercase();
+    console::say(format_args!("{level:<8}{subject} {check}: {detail}"));
+    if let Some(remedy) = remedy {
+        console::say(format_args!("        mend: {remedy}"));
+    }
 }

@@ -21,6 +21,18 @@ pub use open::{find, open, wait_for_link};
 use os::{LinkState, Surroundings};
 use pacer::Pacer;
 
+/// What stops this process from using ports at all, and what stops it from using them fast.
+pub fn obstacles() -> [Option<anyhow::Error>; 2] {
+    #[cfg(target_os = "linux")]
+    return linux::obstacles();
+    #[cfg(not(target_os = "linux"))]
+    {
+        let device = std::fs::File::options().read(true).write(true).open("/dev/netmap");
+        let needs = "netmap cannot be opened: run as root, on a kernel with `device netmap`";
+        [anyhow::Context::context(device, needs).err(), None]
+    }
+}
+
 /// How frames are sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Engine {

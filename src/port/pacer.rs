@@ -38,7 +38,8 @@ impl Pacer {
     ///
     /// The first frame is due after `offset` of a gap, so that several queues can take turns.
     pub fn new(phases: [(Pps, Duration); 2], frames: u64, offset: f64) -> Self {
-        let rate = |load: Pps| ((load.min(MAX_LOAD).0 / 1e9 * ONE_FRAME as f64).ceil() as u64).max(1);
+        let rate =
+            |load: Pps| ((load.min(MAX_LOAD).0 / 1e9 * ONE_FRAME as f64).ceil() as u64).max(1);
         let [(load, duration), (later_load, later)] = phases;
         Self {
             rate: rate(load),
@@ -82,6 +83,10 @@ impl Pacer {
     #[inline]
     pub fn is_done(&self) -> bool {
         self.left == 0 || self.last_ns == self.end_ns
+    }
+
+    pub fn load(&self) -> Pps {
+        Pps(self.rate as f64 * 1e9 / ONE_FRAME as f64)
     }
 
     /// How long until the next frame may go.
@@ -135,7 +140,8 @@ mod tests {
         let times = departures(&mut pacer, moments);
         assert_eq!(times.len(), 100_000);
         let within = |span: u64| {
-            let count = |(at, start): (usize, &u64)| times[at..].partition_point(|t| *t < start + span);
+            let count =
+                |(at, start): (usize, &u64)| times[at..].partition_point(|t| *t < start + span);
             times.iter().enumerate().map(count).max().unwrap()
         };
         assert_eq!(within(1), MAX_BURST);

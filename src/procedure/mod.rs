@@ -7,6 +7,7 @@ mod equilibrium;
 mod fast;
 mod repeat;
 pub mod rfc2544;
+pub mod selftest;
 mod settings;
 pub mod soak;
 #[cfg(test)]

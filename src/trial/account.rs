@@ -158,7 +158,9 @@ impl<'a> Account<'a> {
         if sent < handed.frames {
             self.timeline.keep_share_of_sent(sent as f64 / handed.frames as f64);
         }
-        let flows_heard = arrivals.and_then(|arrivals| arrivals.flows_heard);
+        // A flow may be silent because the tester itself dropped its frames.
+        let is_sound = sent == handed.frames && dropped == 0;
+        let flows_heard = arrivals.and_then(|arrivals| arrivals.flows_heard).filter(|_| is_sound);
         let stamps = self.counter(ports).map_or("", |counter| counter.stamps());
         let mut outcome = Outcome {
             offered: self.request.load,

@@ -15,6 +15,7 @@ use super::{Tester, worker};
 use crate::measure::Request;
 use crate::port::os::{self, LinkState};
 use crate::port::{Gauge, Handed, Job, Remote, Sender};
+use crate::units::Pps;
 use crate::wire::tally::Expectation;
 use crate::wire::writer::FrameWriter;
 use crate::{console, interrupt};
@@ -34,6 +35,8 @@ const QUIET: (Duration, Duration) = (Duration::from_millis(500), Duration::from_
 /// With nothing missing, only late duplicates are waited for.
 const QUIET_WHEN_COMPLETE: Duration = Duration::from_millis(30);
 const LONGEST_DRAIN: Duration = Duration::from_secs(30);
+/// Up to this load the kernel has too little to do on a sender's CPU to be starved by it.
+const LIGHT_LOAD: Pps = Pps(50_000.0);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Until {
@@ -108,7 +111,10 @@ fn spawn<'scope>(
     [ready, start_ns, stop, sent].iter().for_each(|word| word.store(0, SeqCst));
     let own = Arc::clone(&remote);
     let work = move || {
-        os::settle_thread(cpu);
+        match sender {
+            Sender::Ring(_) if job.pacer.load() <= LIGHT_LOAD => os::settle_thread(cpu),
+            _ => os::pin_thread(cpu),
+        }
         let handed = match sender {
             Sender::Ring(ring) => worker::send(&mut **ring, job, own.gauge()),
             Sender::SelfPaced(sender) => sender.run(job),

@@ -20,6 +20,8 @@ pub struct Timeline {
     marks: Vec<Sample>,
     /// The lowest backlog within each second.
     floors: Vec<i64>,
+    /// The port dropped so many frames, at unknown moments, that the backlog means nothing.
+    sent_is_a_guess: bool,
 }
 
 fn backlog(sample: &Sample) -> i64 {
@@ -29,7 +31,7 @@ fn backlog(sample: &Sample) -> i64 {
 impl Timeline {
     pub fn new(duration: Duration) -> Self {
         let (samples, marks, floors) = (Vec::new(), Vec::new(), Vec::new());
-        Self { samples, duration, latest: Sample::default(), marks, floors }
+        Self { samples, duration, latest: Sample::default(), marks, floors, sent_is_a_guess: false }
     }
 
     /// Adds the counts at one moment.
@@ -60,6 +62,7 @@ impl Timeline {
 
     /// Takes out, evenly, frames that were handed to the port and did not leave it.
     pub fn keep_share_of_sent(&mut self, share: f64) {
+        self.sent_is_a_guess = share < 0.999;
         for sample in self.samples.iter_mut().chain(&mut self.marks) {
             sample.sent = (sample.sent as f64 * share).round() as u64;
         }
@@ -72,6 +75,9 @@ impl Timeline {
     /// after the end counts. It is never more than the share that arrived at all.
     pub fn forwarded_share(&self, sent: u64, received: u64) -> f64 {
         let overall = if sent == 0 { 0.0 } else { received as f64 / sent as f64 };
+        if self.sent_is_a_guess {
+            return overall.min(self.latest.received as f64 / sent.max(1) as f64);
+        }
         self.steady_share().map_or(overall, |steady| steady.min(overall))
     }
 
@@ -163,6 +169,13 @@ mod tests {
         let timeline = trial(5, 1000.0, |time| 1000.0 * (time.min(4.8) - 0.7).max(0.0));
         assert_eq!(timeline.forwarded_share(5000, 5000), 1.0);
         assert!(timeline.seconds(Duration::from_secs(5), 5000, 5000).iter().all(|s| s.lost == 0));
+    }
+
+    #[test]
+    fn uneven_drops_in_the_transmit_port_are_not_the_gateways() {
+        let mut timeline = trial(2, 1000.0, |time| 1000.0 * time.min(1.0));
+        timeline.keep_share_of_sent(0.5);
+        assert_eq!(timeline.forwarded_share(1000, 1000), 1.0);
     }
 
     #[test]

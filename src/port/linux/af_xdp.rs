@@ -86,12 +86,14 @@ impl XdpRing {
             .bind_flags(flag | BindFlags::XDP_USE_NEED_WAKEUP)
             .build();
         // SAFETY: the UMEM is new, so no other socket shares it, and no program is loaded.
-        let (transmit, receive, rings) = unsafe { Socket::new(config, &umem, &name.parse()?, queue) }?;
+        let (transmit, receive, rings) =
+            unsafe { Socket::new(config, &umem, &name.parse()?, queue) }?;
         let (mut fill, completions) = rings.context("the socket came without its rings")?;
         // SAFETY: these buffers are of this UMEM, and are never used for anything else.
         unsafe { fill.produce(&free.split_off(SEND_BUFFERS as usize)) };
         // Both only help copy mode, and older kernels lack the first.
-        let _ = set_option(transmit.fd(), libc::SOL_XDP, XDP_MAX_TX_SKB_BUDGET, &(MAX_BURST as u32));
+        let _ =
+            set_option(transmit.fd(), libc::SOL_XDP, XDP_MAX_TX_SKB_BUDGET, &(MAX_BURST as u32));
         let _ = set_option(transmit.fd(), libc::SOL_SOCKET, libc::SO_SNDBUFFORCE, &(1 << 21));
         let capacity = layout.mtu() as usize;
         let buffers = Buffers { umem, free_count: free.len(), free, capacity };
@@ -149,7 +151,11 @@ impl Ring for XdpRing {
     fn load(&mut self, template: &[u8]) -> Result<()> {
         let held = self.flush()?;
         let Buffers { umem, free, capacity, .. } = &mut self.buffers;
-        ensure!(held == 0, "{} still holds {held} frames of the last trial: is it paused?", self.name);
+        ensure!(
+            held == 0,
+            "{} still holds {held} frames of the last trial: is it paused?",
+            self.name
+        );
         ensure!(template.len() <= *capacity, "the MTU of {} has changed: run again", self.name);
         for buffer in free {
             // SAFETY: the buffer is of this UMEM, and none is with the kernel.

@@ -125,10 +125,14 @@ impl<T> Shared<T> {
     pub unsafe fn map(map: &MapHandle) -> Result<Self> {
         let bytes = map.value_size() as usize * map.max_entries() as usize;
         let wanted = size_of::<T>();
-        ensure!(bytes.next_multiple_of(align_of::<T>()) == wanted, "a map has {bytes} bytes, not {wanted}");
+        ensure!(
+            bytes.next_multiple_of(align_of::<T>()) == wanted,
+            "a map has {bytes} bytes, not {wanted}"
+        );
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-        let memory = unsafe { mmap(None, bytes.try_into()?, access, MapFlags::MAP_SHARED, map, 0) }?;
+        let memory =
+            unsafe { mmap(None, bytes.try_into()?, access, MapFlags::MAP_SHARED, map, 0) }?;
         Ok(Self { memory, layout: PhantomData })
     }
 }

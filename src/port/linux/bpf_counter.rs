@@ -35,7 +35,8 @@ pub struct BpfCounter {
 impl BpfCounter {
     pub fn load() -> Result<Self> {
         let loaded = Loaded::new(embedded!("count"))?;
-        let (variables, seen, flows) = (loaded.map(".bss")?, loaded.map("seen")?, loaded.map("flows")?);
+        let (variables, seen, flows) =
+            (loaded.map(".bss")?, loaded.map("seen")?, loaded.map("flows")?);
         // SAFETY: all three are integers alone, as atomics or in an UnsafeCell.
         let (variables, seen, flows) =
             unsafe { (Shared::map(&variables)?, Shared::map(&seen)?, Shared::map(&flows)?) };
@@ -74,8 +75,15 @@ impl Counter for BpfCounter {
         for cpu in &self.variables.per_cpu[..self.cpus] {
             let [received, duplicated, reordered, corrupted, fragmented, misaddressed, unrouted, _] =
                 cpu.each_ref().map(|count| count.load(Relaxed));
-            total +=
-                Counts { received, duplicated, reordered, corrupted, fragmented, misaddressed, unrouted };
+            total += Counts {
+                received,
+                duplicated,
+                reordered,
+                corrupted,
+                fragmented,
+                misaddressed,
+                unrouted,
+            };
         }
         Ok(total)
     }
@@ -120,7 +128,9 @@ mod tests {
             ..Default::default()
         };
         // SAFETY: `options` is whole, and `frame` outlives the call.
-        let failed = unsafe { libbpf_sys::bpf_prog_test_run_opts(counter.program.as_raw_fd(), &mut options) };
+        let failed = unsafe {
+            libbpf_sys::bpf_prog_test_run_opts(counter.program.as_raw_fd(), &mut options)
+        };
         assert_eq!(failed, 0);
         options.retval == libbpf_sys::XDP_PASS
     }
@@ -128,14 +138,17 @@ mod tests {
     #[test]
     fn the_xdp_program_and_its_twin_agree_on_damaged_frames() {
         let mut counter = match BpfCounter::load() {
-            Err(fault) if fault.to_string().contains("CAP_BPF") && std::env::var_os("CI").is_none() => {
+            Err(fault)
+                if fault.to_string().contains("CAP_BPF") && std::env::var_os("CI").is_none() =>
+            {
                 let skipped = "SKIPPED the_xdp_program_and_its_twin_agree_on_damaged_frames";
                 return crate::console::note(format_args!("{skipped}: {fault}"));
             }
             loaded => loaded.unwrap(),
         };
         let mut random = fastrand::Rng::with_seed(7);
-        let cases = [(Family::Ipv4, 18), (Family::Ipv4, 1471), (Family::Ipv6, 0), (Family::Ipv6, 77)];
+        let cases =
+            [(Family::Ipv4, 18), (Family::Ipv4, 1471), (Family::Ipv6, 0), (Family::Ipv6, 77)];
         for (family, payload) in cases {
             let mut stream = Stream::example(family, payload);
             stream.flows.sources = stream.flows.first_only().sources;

@@ -69,7 +69,9 @@ impl Remote for Handle {
 
     fn wake(&self) {
         // SAFETY: plain integers. If the thread has ended, the call fails and does nothing.
-        unsafe { libc::syscall(libc::SYS_tgkill, getpid().as_raw(), self.thread.load(SeqCst), WAKE) };
+        unsafe {
+            libc::syscall(libc::SYS_tgkill, getpid().as_raw(), self.thread.load(SeqCst), WAKE)
+        };
     }
 }
 
@@ -106,12 +108,15 @@ impl BpfSender {
         };
         let writer = FrameWriter::new(&stream, TrialId::random(), 0..1);
         let phases = [(Pps(1.0), Duration::ZERO); 2];
-        let mut work = self.work(&Job { writer, pacer: Pacer::new(phases, 0, 0.0), timed: false })?;
+        let mut work =
+            self.work(&Job { writer, pacer: Pacer::new(phases, 0, 0.0), timed: false })?;
         work.credit = CHECK_FRAMES;
         let before = transmitted()?;
         self.store(work);
         // One at a time, since the kernel readies its dispatcher, slowly, for any longer run.
-        (0..CHECK_FRAMES).try_for_each(|_| self.call(&work, 1)).context("BPF cannot send here")?;
+        (0..CHECK_FRAMES)
+            .try_for_each(|_| self.call(&work, 1))
+            .context("this kernel does not let BPF send frames")?;
         // Counters of a NIC follow its interrupts, or a timer.
         let (start, patience) = (Instant::now(), if state.speed.is_some() { 2500 } else { 20 });
         while transmitted()? < before + CHECK_FRAMES {
@@ -129,7 +134,10 @@ impl BpfSender {
         let state = job.writer.state().context("BPF sends frames of one size only")?;
         let frame = job.writer.template();
         let mut template = [0; Role::JUMBO_ABOVE];
-        template.get_mut(..frame.len()).context("too large a frame for BPF")?.copy_from_slice(frame);
+        template
+            .get_mut(..frame.len())
+            .context("too large a frame for BPF")?
+            .copy_from_slice(frame);
         Ok(Work {
             pacer: job.pacer,
             odometer: state.odometer,

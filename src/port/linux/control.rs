@@ -32,7 +32,8 @@ impl ControlSocket {
         let membership = libc::packet_mreq {
             mr_ifindex: index as i32,
             // Neighbour solicitations go to a multicast group for each address.
-            mr_type: if promiscuous { libc::PACKET_MR_PROMISC } else { libc::PACKET_MR_ALLMULTI } as u16,
+            mr_type: if promiscuous { libc::PACKET_MR_PROMISC } else { libc::PACKET_MR_ALLMULTI }
+                as u16,
             mr_alen: 0,
             mr_address: [0; 8],
         };
@@ -45,7 +46,8 @@ impl ControlSocket {
 fn arp_and_icmp() -> [libc::sock_filter; 10] {
     let step = |code: u32, k: u32, jt, jf| libc::sock_filter { code: code as u16, jt, jf, k };
     let load = |size, at| step(BPF_LD | size | BPF_ABS, at, 0, 0);
-    let skip_if = |value: i32, equal, other| step(BPF_JMP | BPF_JEQ | BPF_K, value as u32, equal, other);
+    let skip_if =
+        |value: i32, equal, other| step(BPF_JMP | BPF_JEQ | BPF_K, value as u32, equal, other);
     [
         load(BPF_H, 12),
         skip_if(libc::ETH_P_ARP, 6, 0),

@@ -38,6 +38,11 @@ impl Link for Held {
     }
 }
 
+/// What stops raw frames from being sent at all, and what stops them being counted by XDP.
+pub fn obstacles() -> [Option<anyhow::Error>; 2] {
+    [socket::packet_socket().err(), BpfCounter::load().err()]
+}
+
 pub fn open(name: &str, interface: Interface, claim: Claim, role: &Role) -> Result<Port> {
     let control = ControlSocket::open(name, interface.index(), role.uses_vlan)?;
     let mut held = Held { name: name.to_owned(), interface, attachment: None, _claim: claim };
@@ -62,7 +67,7 @@ fn open_counter(held: &mut Held, role: &Role) -> Result<(Box<dyn Counter>, Strin
     let name = &held.name;
     let mut why = String::new();
     if role.engine != Engine::Packet {
-        if let Some(id) = held.interface.xdp_program()? {
+        if let Some(id) = held.state()?.xdp_program {
             bail!(
                 "another XDP program (ID {id}) is attached to {name}: stop what loaded it, or \
                  remove it with `ip link set {name} xdp off`, or use --engine packet"
@@ -85,10 +90,7 @@ fn open_counter(held: &mut Held, role: &Role) -> Result<(Box<dyn Counter>, Strin
 }
 
 /// Tries the engines that `role` allows, the fastest first.
-fn open_senders(
-    held: &mut Held,
-    role: &Role,
-) -> Result<(&'static str, Vec<Sender>, String)> {
+fn open_senders(held: &mut Held, role: &Role) -> Result<(&'static str, Vec<Sender>, String)> {
     let allows = |engine| role.engine == Engine::Auto || role.engine == engine;
     let name = held.name.clone();
     let insist = |engine, fault: &anyhow::Error| match role.engine == engine {
@@ -158,7 +160,7 @@ impl Held {
     fn attach_for_sending(&mut self) -> Result<()> {
         match &self.attachment {
             Some(attachment) if !attachment.is_native() => bail!("the driver has no native XDP"),
-            None if self.interface.xdp_program()?.is_none() => {
+            None if self.state()?.xdp_program.is_none() => {
                 self.attachment = Some(bpf::attach_idle_program(self.interface.index())?);
             }
             _ => {}

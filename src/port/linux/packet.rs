@@ -71,7 +71,9 @@ impl PacketRing {
 impl Ring for PacketRing {
     fn load(&mut self, template: &[u8]) -> Result<()> {
         self.free.extend(self.waiting.drain(..));
-        self.free.iter_mut().for_each(|slot| slot.bytes[..template.len()].copy_from_slice(template));
+        self.free
+            .iter_mut()
+            .for_each(|slot| slot.bytes[..template.len()].copy_from_slice(template));
         Ok(())
     }
 
@@ -137,7 +139,8 @@ impl Listener {
 
     /// Frames that the socket had no room for, since the last call.
     fn take_drops(&self) -> Result<u64> {
-        let [_heard, dropped] = get_option(&self.socket, libc::SOL_PACKET, libc::PACKET_STATISTICS)?;
+        let [_heard, dropped] =
+            get_option(&self.socket, libc::SOL_PACKET, libc::PACKET_STATISTICS)?;
         Ok(dropped.into())
     }
 }
@@ -146,8 +149,9 @@ impl PacketCounter {
     pub fn open(index: u32, cpu: Option<usize>) -> Result<Self> {
         let socket = packet_socket()?;
         // Without privilege the queue is held to the system's limit.
-        set_option(&socket, libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, &RECEIVE_QUEUE_BYTES)
-            .or_else(|_| set_option(&socket, libc::SOL_SOCKET, libc::SO_RCVBUF, &RECEIVE_QUEUE_BYTES))?;
+        set_option(&socket, libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, &RECEIVE_QUEUE_BYTES).or_else(
+            |_| set_option(&socket, libc::SOL_SOCKET, libc::SO_RCVBUF, &RECEIVE_QUEUE_BYTES),
+        )?;
         bind(&socket, index, true)?;
         let (slots, counter) = (Mutex::new(slots()), SoftCounter::default());
         let shared = Arc::new(Listener { socket, slots, counter, closing: AtomicBool::new(false) });

@@ -19,7 +19,11 @@ pub fn set_option<T>(socket: &impl AsRawFd, level: i32, name: i32, value: &T) ->
 }
 
 /// Reads an option that is `N` 32-bit numbers.
-pub fn get_option<const N: usize>(socket: &impl AsRawFd, level: i32, name: i32) -> io::Result<[u32; N]> {
+pub fn get_option<const N: usize>(
+    socket: &impl AsRawFd,
+    level: i32,
+    name: i32,
+) -> io::Result<[u32; N]> {
     let mut value = [0; N];
     let mut size = size_of::<[u32; N]>() as libc::socklen_t;
     let pointer = value.as_mut_ptr().cast();

@@ -40,6 +40,8 @@ pub struct LinkState {
     pub carrier_changes: u64,
     /// The speed of a physical link. Virtual ports have none, whatever they claim.
     pub speed: Option<Mbps>,
+    /// The ID of the XDP program that is attached, if one is.
+    pub xdp_program: Option<u32>,
     /// The port's own counters, where it has them.
     pub statistics: Option<Statistics>,
 }
@@ -103,11 +105,18 @@ pub struct Cpu {
     pub power_saving: Option<(String, String)>,
 }
 
-/// Readies the calling thread for moving frames: pinned to `cpu`, and promptly scheduled.
-pub fn settle_thread(cpu: Option<usize>) {
+/// Keeps the calling thread on `cpu`.
+pub fn pin_thread(cpu: Option<usize>) {
     if let Some(id) = cpu {
         core_affinity::set_for_current(core_affinity::CoreId { id });
     }
+}
+
+/// Readies a thread that mostly waits for frames or for their time: pinned, and promptly scheduled.
+///
+/// Not for one that keeps its CPU busy, which would starve the kernel's network threads there.
+pub fn settle_thread(cpu: Option<usize>) {
+    pin_thread(cpu);
     favour_this_thread();
 }
 

@@ -40,8 +40,10 @@ impl Ethtool {
         let mut request = libc::ifreq { ifr_name: self.name, ifr_ifru: data };
         // SAFETY: `request` and `buffer` outlive the call, and each caller sizes `buffer` for
         // its command's answer.
-        checked(unsafe { libc::ioctl(self.socket.as_raw_fd(), libc::SIOCETHTOOL as _, &mut request) })
-            .ok()?;
+        checked(unsafe {
+            libc::ioctl(self.socket.as_raw_fd(), libc::SIOCETHTOOL as _, &mut request)
+        })
+        .ok()?;
         Some(buffer)
     }
 
@@ -98,18 +100,29 @@ pub fn refine(statistics: &mut Statistics, counters: &[(String, u64)]) {
     for (name, value) in counters {
         match name.as_str() {
             // igb, e1000e and ixgbe; i40e; ice; mlx5; bnxt; mlx4.
-            "rx_flow_control_xoff" | "port.link_xoff_rx" | "link_xoff_rx.nic"
-            | "rx_pause_ctrl_phy" | "rx_pause_frames" | "rx_pause" => {
+            "rx_flow_control_xoff"
+            | "port.link_xoff_rx"
+            | "link_xoff_rx.nic"
+            | "rx_pause_ctrl_phy"
+            | "rx_pause_frames"
+            | "rx_pause" => {
                 statistics.pauses_received = *value;
             }
-            "tx_flow_control_xoff" | "port.link_xoff_tx" | "link_xoff_tx.nic"
-            | "tx_pause_ctrl_phy" | "tx_pause_frames" | "tx_pause" => {
+            "tx_flow_control_xoff"
+            | "port.link_xoff_tx"
+            | "link_xoff_tx.nic"
+            | "tx_pause_ctrl_phy"
+            | "tx_pause_frames"
+            | "tx_pause" => {
                 statistics.pauses_sent = *value;
             }
             // mlx5 leaves XDP and AF_XDP frames out of the standard counter.
             "tx_packets_phy" => statistics.transmitted = *value,
             // Misses that the standard counters leave out: mlx5, ixgbe, i40e and ice.
-            "rx_discards_phy" | "rx_no_dma_resources" | "port.rx_dropped" | "port.rx_discards"
+            "rx_discards_phy"
+            | "rx_no_dma_resources"
+            | "port.rx_dropped"
+            | "port.rx_discards"
             | "rx_dropped.nic" => statistics.receive_misses += *value,
             _ => {}
         }

@@ -48,11 +48,6 @@ impl Interface {
         self.index
     }
 
-    /// The ID of the XDP program that is attached, if one is.
-    pub fn xdp_program(&self) -> Result<Option<u32>> {
-        Ok(self.now()?.xdp_program)
-    }
-
     pub fn claim(&self) -> Result<Option<Claim>> {
         // Abstract socket names belong to the network namespace, as ports do.
         let name = SocketAddr::from_abstract_name(format!("equilibrium/port/{}", self.index))?;

@@ -6,12 +6,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use netlink_packet_route::AddressFamily;
 use netlink_packet_route::RouteNetlinkMessage as Message;
 use netlink_packet_route::address::{AddressAttribute, AddressMessage};
 use netlink_packet_route::link::{LinkAttribute, LinkFlags, LinkMessage, LinkXdp};
 use netlink_packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage};
 use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteMessage, RouteType};
-use netlink_packet_route::AddressFamily;
 use netlink_sys::protocols::NETLINK_ROUTE;
 
 use crate::port::os::{LinkState, Route, Statistics, Surroundings};
@@ -21,7 +21,6 @@ use crate::wire::mac::Mac;
 pub struct Link {
     pub name: String,
     pub index: u32,
-    pub xdp_program: Option<u32>,
     pub state: LinkState,
 }
 
@@ -91,8 +90,10 @@ fn read_link(message: &Message) -> Option<Link> {
                 });
             }
             LinkAttribute::Xdp(facts) => {
-                link.xdp_program = facts.iter().find_map(|fact| match fact {
-                    LinkXdp::ProgId(id) | LinkXdp::DrvProgId(id) | LinkXdp::SkbProgId(id) => Some(*id),
+                state.xdp_program = facts.iter().find_map(|fact| match fact {
+                    LinkXdp::ProgId(id) | LinkXdp::DrvProgId(id) | LinkXdp::SkbProgId(id) => {
+                        Some(*id)
+                    }
                     _ => None,
                 });
             }
@@ -171,8 +172,12 @@ fn read_neighbour(message: &NeighbourMessage) -> Option<IpAddr> {
     let (mut address, mut is_station) = (None, false);
     for attribute in &message.attributes {
         match attribute {
-            NeighbourAttribute::Destination(NeighbourAddress::Inet(ip)) => address = Some((*ip).into()),
-            NeighbourAttribute::Destination(NeighbourAddress::Inet6(ip)) => address = Some((*ip).into()),
+            NeighbourAttribute::Destination(NeighbourAddress::Inet(ip)) => {
+                address = Some((*ip).into())
+            }
+            NeighbourAttribute::Destination(NeighbourAddress::Inet6(ip)) => {
+                address = Some((*ip).into())
+            }
             NeighbourAttribute::LinkLayerAddress(mac) => {
                 is_station = mac[..].try_into().is_ok_and(|mac| Mac(mac).is_unicast());
             }

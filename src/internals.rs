@@ -1,0 +1,111 @@
+//! What the benchmarks and fuzz targets need from private modules. Nothing here is promised.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use crate::port::pacer::Pacer;
+use crate::port::{Gauge, Job, Ring, os};
+use crate::trial::worker;
+use crate::units::{Family, Pps};
+use crate::wire::control::Message;
+use crate::wire::stream::Stream;
+use crate::wire::tag::TrialId;
+use crate::wire::tally::{Counts, Expectation, Tally};
+use crate::wire::writer::FrameWriter;
+
+const TRIAL: TrialId = TrialId(0x0101_0001);
+const BUFFER_BYTES: usize = 2048;
+
+/// BSDRP's stream with about `flows` flows: 1, 4,970, or a multiple of that.
+pub(crate) fn stream(family: Family, payload: u64, flows: u32) -> Result<Stream> {
+    let mut stream = Stream::example(family, payload);
+    stream.flows.source_ports = format!("1-{}", flows.div_ceil(stream.flows.count())).parse()?;
+    if flows == 1 {
+        stream.flows = stream.flows.first_only();
+    }
+    Ok(stream)
+}
+
+/// A ring that completes at once. Like a NIC's, it goes round all its buffers in turn.
+struct InstantRing {
+    buffers: Vec<[u8; BUFFER_BYTES]>,
+    lengths: Vec<usize>,
+    next: usize,
+}
+
+impl Ring for InstantRing {
+    fn load(&mut self, template: &[u8]) -> Result<()> {
+        self.buffers
+            .iter_mut()
+            .for_each(|buffer| buffer[..template.len()].copy_from_slice(template));
+        Ok(())
+    }
+
+    fn send(&mut self, writer: &mut FrameWriter, count: usize) -> Result<usize> {
+        for _ in 0..count {
+            self.lengths[self.next] = writer.write(&mut self.buffers[self.next]);
+            self.next = if self.next + 1 == self.buffers.len() { 0 } else { self.next + 1 };
+        }
+        std::hint::black_box(&mut self.buffers);
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> Result<usize> {
+        Ok(0)
+    }
+}
+
+/// Nanoseconds a frame that the real worker loop takes to keep `ring` full for `duration`.
+pub(crate) fn cost_through(
+    ring: &mut dyn Ring,
+    stream: &Stream,
+    duration: Duration,
+) -> Result<f64> {
+    let pacer = Pacer::new([(Pps(1e9), duration), (Pps(0.0), Duration::ZERO)], u64::MAX, 0.0);
+    let writer = FrameWriter::new(stream, TRIAL, 0..stream.flows.count());
+    let gauge = Gauge::default();
+    gauge.start_ns.store(os::now_ns() + 5_000_000, SeqCst);
+    let handed = worker::send(ring, Job { writer, pacer, timed: false }, &gauge)?;
+    Ok(duration.as_nanos() as f64 / handed.frames as f64)
+}
+
+/// Nanoseconds to pace and write one frame, with the kernel left out.
+pub fn sending_cost(family: Family, payload: u64, flows: u32, duration: Duration) -> Result<f64> {
+    let mut ring =
+        InstantRing { buffers: vec![[0; BUFFER_BYTES]; 1024], lengths: vec![0; 1024], next: 0 };
+    cost_through(&mut ring, &stream(family, payload, flows)?, duration)
+}
+
+/// Nanoseconds to count one frame in user space.
+pub fn counting_cost(family: Family, payload: u64, flows: u32, duration: Duration) -> Result<f64> {
+    let stream = stream(family, payload, flows)?;
+    let tally = Tally::new(Expectation::new(&stream, TRIAL, Pps(1e7), stream.hop.to, true));
+    let mut writer = FrameWriter::new(&stream, TRIAL, 0..stream.flows.count());
+    let mut frames = vec![writer.template().to_vec(); 256];
+    let (mut counts, mut spent, bytes) = (Counts::default(), Duration::ZERO, frames[0].len());
+    while spent < duration {
+        for frame in &mut frames {
+            frame.resize(bytes.max(crate::wire::writer::MIN_BUFFER_BYTES), 0);
+            writer.write(frame);
+        }
+        let start = Instant::now();
+        frames.iter().for_each(|frame| _ = tally.count(&frame[..bytes], &mut counts));
+        spent += start.elapsed();
+    }
+    anyhow::ensure!(counts.arrivals() == counts.received, "frames were miscounted: {counts:?}");
+    Ok(spent.as_nanos() as f64 / counts.received as f64)
+}
+
+/// Gives `frame` to everything that reads frames from the wire.
+pub fn read_frame(frame: &[u8]) {
+    static TALLIES: std::sync::LazyLock<[Tally; 3]> = std::sync::LazyLock::new(|| {
+        [(Family::Ipv4, 18), (Family::Ipv6, 0), (Family::Ipv6, 33)].map(|(family, payload)| {
+            let stream = Stream::example(family, payload);
+            Tally::new(Expectation::new(&stream, TRIAL, Pps(1.0), stream.hop.to, true))
+        })
+    });
+    TALLIES.iter().for_each(|tally| _ = tally.count(frame, &mut Counts::default()));
+    Message::parse(frame);
+}
