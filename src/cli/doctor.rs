@@ -36,7 +36,11 @@ pub fn run(args: DoctorArgs) -> Result<Exit> {
     let mut names = Vec::from_iter(tester.transmit.iter().chain(&tester.receive));
     names.dedup();
     for name in names {
-        let port = port::find(name)?;
+        let port = match port::find(name) {
+            // VALE ports and pipes have no hardware to check.
+            Err(_) if port::netmap::is_netmap_name(name) => continue,
+            found => found?,
+        };
         let [near, far] = [&tester.transmit, &tester.receive].map(|end| end.as_ref() == Some(name));
         let [forward, reverse] =
             [Direction::Reverse, Direction::Forward].map(|not| tester.direction() != not);

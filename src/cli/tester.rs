@@ -1,5 +1,6 @@
 //! The flags that describe the tester's ports and flows, shared by every command that measures.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use clap::Args;
 
 use super::search::values;
 use crate::measure::{Direction, Measurer};
+use crate::plan::Plan;
 use crate::port::Engine;
 use crate::trial::{End, Options, Tester};
 use crate::tuning::CpuSet;
@@ -96,9 +98,9 @@ pub struct TesterArgs {
     #[arg(long = "df", help_heading = FLOWS)]
     dont_fragment: bool,
 
-    /// How frames are sent
-    #[arg(long, value_name = "NAME", default_value = "auto", ignore_case = true, help_heading = SENDING)]
-    engine: Engine,
+    /// How frames are sent: af-xdp, bpf, netmap or packet [default: auto, the fastest that works]
+    #[arg(long, value_name = "NAME", help_heading = SENDING)]
+    engine: Option<Engine>,
     /// Send on this many queues [default: as many as the load needs]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=128), help_heading = SENDING)]
     queues: Option<u16>,
@@ -133,6 +135,48 @@ impl TesterArgs {
             (_, true) => Direction::Reverse,
             _ => Direction::Forward,
         }
+    }
+
+    /// Fills in, from a plan's `[tester]`, what the flags leave open.
+    pub fn or_plan(mut self, plan: &Plan) -> Result<Self> {
+        let planned = &plan.tester;
+        self.transmit = self.transmit.or(planned.transmit.as_ref().map(ToString::to_string));
+        self.receive = self.receive.or(planned.receive.as_ref().map(ToString::to_string));
+        self.gateway_mac = self.gateway_mac.or(planned.dut_mac.filter(|_| self.gateway.is_none()));
+        let engine = planned.engine.as_deref().map(str::parse).transpose();
+        self.engine = self.engine.or(engine.map_err(|fault| plan.fault("tester.engine", fault))?);
+        Ok(self)
+    }
+
+    /// The flags that were given and can change a result, but for the family and direction.
+    pub fn given(&self) -> BTreeMap<&'static str, String> {
+        fn text(value: &Option<impl ToString>) -> Option<String> {
+            value.as_ref().map(ToString::to_string)
+        }
+        let switch = |on: bool| on.then(|| "true".to_owned());
+        let flags = [
+            ("transmit", text(&self.transmit)),
+            ("receive", text(&self.receive)),
+            ("gateway-mac", text(&self.gateway_mac)),
+            ("gateway", text(&self.gateway)),
+            ("rx-gateway-mac", text(&self.rx_gateway_mac)),
+            ("rx-gateway", text(&self.rx_gateway)),
+            ("tx-address", text(&self.tx_address)),
+            ("rx-address", text(&self.rx_address)),
+            ("tx-vlan", text(&self.tx_vlan.or(self.vlan))),
+            ("rx-vlan", text(&self.rx_vlan.or(self.vlan))),
+            ("bridged", switch(self.bridged)),
+            ("sources", text(&self.sources)),
+            ("destinations", text(&self.destinations)),
+            ("source-ports", text(&self.source_ports)),
+            ("destination-ports", text(&self.destination_ports)),
+            ("one-flow", switch(self.one_flow)),
+            ("df", switch(self.dont_fragment)),
+            ("engine", self.engine.map(|engine| engine.name().to_owned())),
+            ("queues", text(&self.queues)),
+            ("cpus", text(&self.cpus)),
+        ];
+        flags.into_iter().filter_map(|(flag, value)| Some((flag, value?))).collect()
     }
 
     /// How long to wait for a first frame.
@@ -179,7 +223,7 @@ impl TesterArgs {
                 gateway: self.rx_gateway,
                 gateway_mac: self.rx_gateway_mac,
             }),
-            engine: self.engine,
+            engine: self.engine.unwrap_or(Engine::Auto),
             queues: self.queues.map(usize::from),
             cpus: self.cpus.iter().flat_map(CpuSet::iter).map(|cpu| cpu as usize).collect(),
             dont_fragment: self.dont_fragment,

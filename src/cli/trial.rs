@@ -11,7 +11,7 @@ use super::tester::TesterArgs;
 use crate::console;
 use crate::measure::{Direction, Outcome, Request};
 use crate::result::{Purpose, Throughput, TrialRecord};
-use crate::units::{FrameMix, Mbps, Pps, Rate};
+use crate::units::{FrameMix, Mbps, Pps};
 use crate::verdict::{self, percent};
 
 /// Run one trial at one load
@@ -20,7 +20,7 @@ use crate::verdict::{self, percent};
 #[command(after_help = "Example:\n  equilibrium trial -t eth2 -r eth3 --mbps 500 --seconds 10")]
 pub struct TrialArgs {
     /// The load in frames a second, like 20000 or 1.2M
-    #[arg(long, value_name = "N", group = "load", value_parser = frame_rate)]
+    #[arg(long, value_name = "N", group = "load", value_parser = values::frame_rate)]
     pps: Option<Pps>,
     /// The load in Mb/s of frames without FCS, like 500 or 2.5G
     #[arg(long, value_name = "N", group = "load", value_parser = values::bit_rate)]
@@ -46,15 +46,6 @@ pub struct TrialArgs {
     frames: FrameArgs,
     #[command(flatten)]
     source: SourceArgs,
-}
-
-/// Reads `20000`, `1.2M` or `1.2Mpps`.
-fn frame_rate(text: &str) -> Result<Pps> {
-    match format!("{text}pps").parse().or_else(|_| text.parse())? {
-        Rate::Frames(rate) => Ok(rate),
-        Rate::Bare(number) => Ok(Pps(number)),
-        Rate::Bits(_) => bail!("{text:?} is in bits: give frames a second, or use --mbps"),
-    }
 }
 
 pub fn run(args: TrialArgs) -> Result<Exit> {

@@ -34,7 +34,7 @@ pub fn obstacles() -> [Option<anyhow::Error>; 2] {
 }
 
 /// How frames are sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {
     /// The fastest that works on the port
     Auto,
@@ -46,6 +46,28 @@ pub enum Engine {
     Netmap,
     /// Packet sockets: slow, but needs no XDP
     Packet,
+}
+
+impl Engine {
+    const ALL: [Self; 5] = [Self::Auto, Self::AfXdp, Self::Bpf, Self::Netmap, Self::Packet];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::AfXdp => "af-xdp",
+            Self::Bpf => "bpf",
+            Self::Netmap => "netmap",
+            Self::Packet => "packet",
+        }
+    }
+}
+
+impl std::str::FromStr for Engine {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        crate::input::choose("engine", text, &Self::ALL.map(|engine| (engine.name(), engine)))
+    }
 }
 
 /// What a port is opened for.

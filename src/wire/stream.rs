@@ -35,6 +35,12 @@ impl std::str::FromStr for Vlan {
     }
 }
 
+impl std::fmt::Display for Vlan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.value().fmt(f)
+    }
+}
+
 /// The Ethernet header of frames from one port to one neighbour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hop {

@@ -89,10 +89,7 @@ impl SessionArgs {
                 plan.check()?;
             }
             (family, settings) = (plan.tunnel.family, plan_settings(plan)?);
-            let name =
-                |port: &Option<crate::dut::names::Name>| port.as_ref().map(ToString::to_string);
-            tester.transmit = tester.transmit.or(name(&plan.tester.transmit));
-            tester.receive = tester.receive.or(name(&plan.tester.receive));
+            tester = tester.or_plan(plan)?;
         }
         settings.patience = tester.patience();
         Ok(Intent { source: &self.source, tester, plan, family, settings })

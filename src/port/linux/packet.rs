@@ -119,7 +119,7 @@ struct Listener {
 }
 
 impl Listener {
-    /// Counts one batch, and says whether there was one.
+    /// Counts one batch, and says whether it was a full one.
     fn count_batch(&self) -> bool {
         let mut slots = self.slots.lock().unwrap_or_else(PoisonError::into_inner);
         let (socket, no_timeout) = (self.socket.as_raw_fd(), std::ptr::null_mut());
@@ -131,10 +131,14 @@ impl Listener {
             return false;
         };
         let mut batch = self.counter.batch();
-        for (slot, length) in slots.iter().zip(lengths) {
+        for (slot, &length) in slots.iter().zip(&lengths) {
             batch.count(&slot.bytes[..length]);
         }
-        true
+        lengths.len() == slots.len()
+    }
+
+    fn catch_up(&self) {
+        (0..MOST_WAITING_BATCHES).find(|_| !self.count_batch());
     }
 
     /// Frames that the socket had no room for, since the last call.
@@ -175,6 +179,8 @@ impl Counter for PacketCounter {
     }
 
     fn counts(&mut self) -> Result<Counts> {
+        // Frames that wait in the socket have arrived, and must not look like the gateway's backlog.
+        self.shared.catch_up();
         Ok(self.shared.counter.counts())
     }
 
@@ -183,7 +189,7 @@ impl Counter for PacketCounter {
     }
 
     fn finish(&mut self) -> Result<Arrivals> {
-        (0..MOST_WAITING_BATCHES).find(|_| !self.shared.count_batch());
+        self.shared.catch_up();
         Ok(self.shared.counter.arrivals(self.shared.take_drops()?))
     }
 

@@ -98,6 +98,13 @@ impl Link for Interface {
                 ethtool::refine(statistics, &ethtool.counters().unwrap_or_default());
             }
         }
+        // When a veth has no room for a frame, it is the other end that counts the drop.
+        if self.driver == "veth"
+            && let Some(statistics) = &mut state.statistics
+            && let Some(peer) = netlink::peer(&link).and_then(|peer| peer.state.statistics)
+        {
+            statistics.receive_misses += peer.transmit_drops;
+        }
         Ok(state)
     }
 

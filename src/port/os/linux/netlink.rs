@@ -22,6 +22,8 @@ pub struct Link {
     pub name: String,
     pub index: u32,
     pub state: LinkState,
+    /// The index of the port that this one is joined to, and its namespace if that is another.
+    peer: (Option<u32>, Option<i32>),
 }
 
 /// Sends one request and gathers its answers. A missing device gives none.
@@ -66,6 +68,14 @@ pub fn link(index: u32) -> Result<Option<Link>> {
     Ok(ask(Message::GetLink(request), false)?.iter().find_map(read_link))
 }
 
+/// The other end of a veth pair, if we may see it.
+pub fn peer(link: &Link) -> Option<Link> {
+    let mut request = LinkMessage::default();
+    request.header.index = link.peer.0?;
+    request.attributes.extend(link.peer.1.map(LinkAttribute::IfNetnsId));
+    ask(Message::GetLink(request), false).ok()?.iter().find_map(read_link)
+}
+
 fn read_link(message: &Message) -> Option<Link> {
     let Message::NewLink(message) = message else { return None };
     let mut link = Link { index: message.header.index, ..Link::default() };
@@ -76,6 +86,8 @@ fn read_link(message: &Message) -> Option<Link> {
         match attribute {
             LinkAttribute::IfName(name) => link.name.clone_from(name),
             LinkAttribute::Address(mac) => state.mac = Mac(mac[..].try_into().unwrap_or_default()),
+            LinkAttribute::Link(index) => link.peer.0 = Some(*index),
+            LinkAttribute::LinkNetNsId(namespace) => link.peer.1 = Some(*namespace),
             LinkAttribute::Mtu(mtu) => state.mtu = *mtu,
             LinkAttribute::CarrierChanges(changes) => state.carrier_changes = (*changes).into(),
             LinkAttribute::Stats64(counters) => {
