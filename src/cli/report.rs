@@ -60,9 +60,7 @@ pub fn run(args: ReportArgs) -> Result<Exit> {
 /// Reads a result folder of any kind.
 pub fn read(folder: &Path) -> Result<Report> {
     match Manifest::read(folder)? {
-        Some(manifest) if manifest.kind == Kind::Hosts => {
-            anyhow::bail!("this build cannot report on hosts")
-        }
+        Some(manifest) if manifest.kind == Kind::Hosts => hosts::report(folder, manifest),
         Some(manifest) => gateway::read_sweep(folder, manifest)?.report(),
         None => bsdrp::read(folder)?.report(),
     }

@@ -63,17 +63,32 @@ impl Watched {
         Ok(all_proven)
     }
 
-    /// The gateway that lost most of what this trial lost, going by what left the first one.
-    fn loser(&self) -> Option<Role> {
+    /// Where most of this trial's lost frames were lost, going by the first gateway's counters.
+    fn loss(&self) -> Option<Loss> {
         let Outcome { sent, direction, .. } = self.outcome;
-        let first = encrypting(direction);
-        let activity = self.of(first).filter(|activity| !activity.rekeyed)?;
+        let activity = self.of(encrypting(direction)).filter(|activity| !activity.rekeyed)?;
+        let lost_before =
+            |packets: u64| sent.saturating_sub(packets) as f64 / self.outcome.lost().max(1) as f64;
         // Linux counts a packet in its SA before the cipher or the port can drop it.
         let encrypted = Some(activity.encrypted()).filter(|&packets| packets > 0);
         let left = encrypted.into_iter().chain(activity.port_transmitted).min()?;
-        let share = sent.saturating_sub(left) as f64 / self.outcome.lost().max(1) as f64;
-        (share >= MOST).then_some(first).or((share <= 1.0 - MOST).then_some(first.peer()))
+        match lost_before(left) {
+            _ if encrypted.is_some_and(|packets| lost_before(packets) >= MOST) => {
+                Some(Loss::BeforeSa)
+            }
+            share if share >= MOST => Some(Loss::BeforeWire),
+            share => (share <= 1.0 - MOST).then_some(Loss::AfterWire),
+        }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Loss {
+    /// In the first gateway, before it encrypted them.
+    BeforeSa,
+    /// In the first gateway, perhaps at its port: a full link looks like this too.
+    BeforeWire,
+    AfterWire,
 }
 
 /// The trial that best shows the gateways at the result: the fastest of the longest.
@@ -97,11 +112,12 @@ pub fn blame(trials: &[Watched], tolerance: f64) -> Option<(LimitedBy, String)> 
     };
     let mut overloads: Vec<&Watched> = trials.iter().filter(overloaded).collect();
     overloads.sort_by(|a, b| a.outcome.offered.0.total_cmp(&b.outcome.offered.0));
-    let loser = overloads.iter().find_map(|trial| trial.loser());
+    let loss = overloads.iter().find_map(|trial| trial.loss());
     let full =
         |role| limit.of(role).and_then(|activity| saturation(role, activity, &limit.outcome));
     let (dut, reference) = (full(Role::Dut), full(Role::Reference));
     let first = encrypting(limit.outcome.direction);
+    let loser = loss.map(|loss| if loss == Loss::AfterWire { first.peer() } else { first });
     let by_reference = |why: &str| {
         let sentence = format!(
             "The reference endpoint, not the DUT, was the limit: {why}. The result is a lower \
@@ -127,8 +143,18 @@ pub fn blame(trials: &[Watched], tolerance: f64) -> Option<(LimitedBy, String)> 
              a lower bound for the DUT: use a faster reference endpoint."
                 .to_owned(),
         )),
+        (Some(role), ..) if loss == Some(Loss::BeforeWire) => Some((
+            LimitedBy::Unknown,
+            format!(
+                "The lost frames never left {}, but {}: its port or the link between the gateways \
+                 may be full. Treat the result as a lower bound, and give --tunnel-link-rate.",
+                role.label(),
+                unsaturated(role)
+            ),
+        )),
         (Some(role), ..) if role == first => {
-            let why = format!("the lost frames never left it, though {}", unsaturated(role));
+            let why =
+                format!("it lost the frames before encrypting them, though {}", unsaturated(role));
             if role == Role::Dut { by_dut(&why) } else { by_reference(&why) }
         }
         (Some(role), ..) => Some((
@@ -278,5 +304,13 @@ mod tests {
                 "{encrypted} {dut} {reference}"
             );
         }
+    }
+
+    #[test]
+    fn a_full_link_of_unknown_speed_is_not_blamed_on_an_idle_dut() {
+        let dut = Activity { port_transmitted: Some(800), ..gateway(1000, 0, &[0.3]) };
+        let (limit, sentence) = blame(&[forward(dut, gateway(0, 800, &[0.3]))], 0.01).unwrap();
+        assert_eq!(limit, LimitedBy::Unknown);
+        assert!(sentence.contains("may be full"));
     }
 }

@@ -1,0 +1,67 @@
+//! Searches that read the gateways: under a plan, and with the DUT's counters as the receiver.
+
+mod common;
+
+use common::{Lab, error, json};
+use tempfile::TempDir;
+
+const GUESTS: &str = "[dut]\nssh = 'dut'\n[reference]\nssh = 'reference'\n";
+/// Slow enough for emulated gateways on a loaded machine.
+const GENTLY: &str = "-t eth2 -l 0.5 --trial-seconds 2 -o 0.2 --json";
+
+fn plan(folder: &TempDir, text: &str) -> String {
+    let path = folder.path().join("plan.toml");
+    std::fs::write(&path, text).unwrap();
+    format!("--plan {}", path.display())
+}
+
+#[test]
+fn guests_prove_encryption_reveal_clear_text_and_count_frames() {
+    let name = "guests_prove_encryption_reveal_clear_text_and_count_frames";
+    let Some(lab) = Lab::up(name, "--kind router --form qemu") else { return };
+    let folder = tempfile::tempdir().unwrap();
+
+    let result = json(&mut lab.equilibrium(&format!("{GENTLY} -r eth3 {}", plan(&folder, GUESTS))));
+    let evidence = &result["evidence"];
+    assert_eq!(evidence["encryption"], "verified", "{result}");
+    let trial = &result["trials"][evidence["trial"].as_u64().unwrap() as usize];
+    for gateway in [&evidence["gateways"][0], &evidence["gateways"][1]] {
+        assert!(gateway["sas"][0]["packets"].as_u64() >= trial["received"].as_u64(), "{result}");
+        assert_eq!(gateway["machine"]["nics"][0]["driver"], "virtio_net");
+    }
+
+    // One of the 70 destinations is let past the tunnel.
+    let bypass = |role, way| {
+        let policy = format!("dst 198.19.10.1/32 dir {way}");
+        format!(
+            "[hooks.{role}]\nbefore = 'ip xfrm policy add {policy}'\nafter = 'ip xfrm policy delete {policy}'\n"
+        )
+    };
+    let leaky =
+        plan(&folder, &[GUESTS, &bypass("dut", "out"), &bypass("reference", "fwd")].concat());
+    let fault = error(&mut lab.equilibrium(&format!("{GENTLY} -r eth3 {leaky}")));
+    assert!(fault.contains("the rest went in clear"), "{fault}");
+
+    lab.sh(
+        "dut",
+        "nft add table t; nft add chain t c '{ type filter hook forward priority 0; }'
+                   nft add rule t c numgen inc mod 10 == 0 drop",
+    );
+    let result = json(&mut lab.equilibrium(&format!("{GENTLY} -D dut -R eth0 -T eth1")));
+    let last = result["trials"].as_array().unwrap().last().unwrap();
+    let delivered = last["received"].as_f64().unwrap() / last["sent"].as_f64().unwrap();
+    assert!((0.87..0.93).contains(&delivered), "{result}");
+    let fault = error(&mut lab.equilibrium(&format!("{GENTLY} -D dut -R eth0 -T eth9")));
+    assert!(fault.contains("give an interface, not eth9"), "{fault}");
+}
+
+#[test]
+fn another_vpn_is_labelled_as_not_verified() {
+    let name = "another_vpn_is_labelled_as_not_verified";
+    let Some(lab) = Lab::up(name, "--kind router --form namespaces") else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let text = "[dut]\nnamespace = 'dut'\n[tunnel]\nvpn = 'hooks'\n[hooks.dut]\nbefore = 'true'\n";
+    let result = json(&mut lab.equilibrium(&format!("{GENTLY} -r eth3 {}", plan(&folder, text))));
+    assert_eq!(result["evidence"]["encryption"], "not_verified");
+    assert!(result["warnings"].to_string().contains("encryption not verified"), "{result}");
+}
