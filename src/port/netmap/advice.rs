@@ -38,10 +38,7 @@ pub fn refusal(port: PortName, fault: &io::Error) -> String {
             "netmap has too little memory for its rings: raise {}, ring_num, ring_size or if_num",
             setting("buf_num")
         ),
-        _ if port.kind != Kind::Interface => format!(
-            "{fault}: a switch's name and a port's are at most 14 letters, digits or underscores \
-             each, and dmesg has netmap's reason"
-        ),
+        _ if port.kind != Kind::Interface => format!("{fault}: dmesg has netmap's reason"),
         _ => format!(
             "{fault}: dmesg has netmap's reason. An MTU above 2048 needs a larger value in {}",
             setting("buf_size")

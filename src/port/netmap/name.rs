@@ -7,6 +7,7 @@ use crate::wire::mac::Mac;
 
 /// Before an interface's name, it asks for netmap.
 pub const PREFIX: &str = "netmap:";
+const MAX_VALE_PART_BYTES: usize = 15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -57,6 +58,16 @@ impl<'a> PortName<'a> {
             "{name}: leave out {:?}, since frames are counted on all of a port's rings",
             &bare[port.len()..]
         );
+        // The kernel reports a bad switch name as a lack of memory.
+        if let Some((switch, port)) = bare.split_once(':').filter(|_| is_switch_port(bare)) {
+            let port = port.split(['{', '}']).next().unwrap_or(port);
+            ensure!(
+                switch.len().max(port.len()) <= MAX_VALE_PART_BYTES
+                    && switch.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'),
+                "{name}: each side of the colon takes up to {MAX_VALE_PART_BYTES} letters, digits \
+                 or underscores"
+            );
+        }
         Ok(Self { bare, kind })
     }
 
@@ -95,6 +106,9 @@ mod tests {
             assert!(
                 PortName::parse(name).unwrap_err().to_string().contains("is not a netmap port")
             );
+        }
+        for name in ["vale0:sixteen_letters_", "vale.0:a", "vale0123456789ab:a"] {
+            assert!(PortName::parse(name).unwrap_err().to_string().contains("each side"));
         }
         for name in ["netmap:ix0^", "netmap:ix0/R", "netmap:ix0*", "vale0:a-1", "netmap:ix0@2"] {
             assert!(PortName::parse(name).unwrap_err().to_string().contains("leave out"));
