@@ -1,12 +1,14 @@
 //! Joins a sweep's flags and its plan into one description of what to measure, and with what.
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use super::SweepArgs;
+use crate::cli::search::session::{plan_flows, plan_settings};
 use crate::cli::search::values;
 use crate::cli::tester::TesterArgs;
-use crate::dut::{self, Vpn};
+use crate::dut::Vpn;
 use crate::input;
 use crate::measure::{Direction, Measurer};
 use crate::plan::Plan;
@@ -14,6 +16,7 @@ use crate::procedure::Settings;
 use crate::simulate::{Model, Simulator};
 use crate::sweep::store::{Kind, Manifest};
 use crate::sweep::{Defaults, Matrix, Ports, Rig, Step, SweepPlan, Written};
+use crate::trial::{End, Options};
 use crate::units::Family;
 use crate::wire::flows::Flows;
 
@@ -70,7 +73,7 @@ impl<'a> Setup<'a> {
         tester.receive = tester.receive.or(plan.tester.receive.as_ref().map(ToString::to_string));
         Ok(Self {
             defaults: defaults(args, &plan)?,
-            settings,
+            settings: Settings { patience: tester.patience(), ..settings },
             model: model.transpose()?,
             args,
             plan,
@@ -102,11 +105,49 @@ impl<'a> Setup<'a> {
     }
 
     pub fn check_ports(&self) -> Result<()> {
-        ensure!(
-            self.is_simulated() || self.tester.transmit.is_some(),
-            "no ports: give -t IF and -r IF, or `transmit` and `receive` under [tester] in the plan"
-        );
-        Ok(())
+        self.args.source.check(&self.tester)
+    }
+
+    /// What of the tester's flags bears on a result.
+    fn describe_tester(&self, matrix: &Matrix<'_>) -> Result<Value> {
+        let flows = self.flows(&matrix.cases[0].plan(&self.plan))?;
+        let Flows { sources, destinations, source_ports, destination_ports } = flows;
+        let flows =
+            format!("{sources} port {source_ports} to {destinations} port {destination_ports}");
+        if self.is_simulated() {
+            return Ok(json!({ "flows": flows }));
+        }
+        let end = |end: &End| {
+            json!({
+                "port": end.port,
+                "vlan": end.vlan.map(|vlan| format!("{vlan:?}").replace(|letter: char| !letter.is_ascii_digit(), "")),
+                "address": end.address,
+                "gateway": end.gateway,
+                "gateway_mac": end.gateway_mac.map(|mac| mac.to_string()),
+            })
+        };
+        // Every field is named, so that a new one cannot be forgotten here.
+        let Options {
+            near,
+            far,
+            engine,
+            queues,
+            cpus,
+            dont_fragment,
+            bridged,
+            force: _,
+            patience: _,
+        } = self.tester.options()?;
+        Ok(json!({
+            "flows": flows,
+            "transmit": end(&near),
+            "receive": far.as_ref().map(end),
+            "engine": engine.to_possible_value().map(|value| value.get_name().to_owned()),
+            "queues": queues,
+            "cpus": cpus,
+            "dont_fragment": dont_fragment,
+            "bridged": bridged,
+        }))
     }
 
     pub fn manifest(&self, matrix: &Matrix<'_>) -> Result<Manifest> {
@@ -125,7 +166,7 @@ impl<'a> Setup<'a> {
             "plan": plan,
             "size": self.sweep.sizes.is_empty().then_some(&self.defaults.size.0),
             "search": self.settings,
-            "tester": [&self.tester.transmit, &self.tester.receive],
+            "tester": self.describe_tester(matrix)?,
             "counters": self.model.is_none().then_some(&self.args.source),
             "model": self.model,
         });
@@ -143,13 +184,7 @@ impl Ports for Setup<'_> {
     }
 
     fn flows(&self, plan: &Plan) -> Result<Flows> {
-        let dut::Tunnel { family, sas, .. } = plan.tunnel;
-        let typed = self.tester.flows(family)?;
-        if typed == Flows::bsdrp(family) {
-            return plan.site().flows();
-        }
-        ensure!(sas == 1, "several SAs need the plan's own flows: drop the flags that change them");
-        Ok(typed)
+        plan_flows(plan, &self.tester)
     }
 
     fn open(&self, step: Step<'_>, flows: Flows) -> Result<Box<dyn Measurer>> {
@@ -180,15 +215,13 @@ fn read_sections(plan: &Plan) -> Result<(SweepPlan, Settings)> {
     let text = |value: &Option<Written>| value.as_ref().map(Written::text);
 
     let sweep: SweepPlan = plan.section("sweep")?.unwrap_or_default();
-    let usual = Settings::default();
+    let usual = plan_settings(plan)?;
     let loss_ratios = read(plan, "sweep.loss", text(&sweep.loss), ratios)?.unwrap_or_default();
     let tolerance = read(plan, "sweep.tolerance", text(&sweep.tolerance), values::ratio)?;
     let trial = read(plan, "sweep.trial_seconds", text(&sweep.trial_seconds), values::time)?;
     let latency = read(plan, "sweep.latency", text(&sweep.latency), ratios)?;
-    let tester = plan.tester.clone();
-    let mut settings = Settings {
+    let settings = Settings {
         search: sweep.search.unwrap_or_default(),
-        link: read(plan, "tester.link_rate", tester.link_rate, str::parse)?,
         tolerance: tolerance
             .or(loss_ratios.iter().copied().reduce(f64::max))
             .unwrap_or(usual.tolerance),
@@ -197,18 +230,10 @@ fn read_sections(plan: &Plan) -> Result<(SweepPlan, Settings)> {
         latency_shares: latency.unwrap_or_default(),
         ..usual
     };
-    let tunnel = &mut settings.tunnel;
-    tunnel.link = read(plan, "tester.tunnel_link_rate", tester.tunnel_link_rate, values::bit_rate)?;
-    (tunnel.family, tunnel.udp_encapsulation) =
-        (plan.tunnel.outer_family, plan.tunnel.udp_encapsulation);
-    tunnel.mode = plan.tunnel.mode;
     Ok((sweep, settings))
 }
 
 fn defaults(args: &SweepArgs, plan: &Plan) -> Result<Defaults> {
-    // The default cipher is only known to be in use where we set it up.
-    let tunnel: toml::Table = plan.section("tunnel")?.unwrap_or_default();
-    let known = tunnel.contains_key("cipher") || !plan.site().hosts().is_empty();
     let family =
         if args.tester.family() == Family::Ipv6 { Family::Ipv6 } else { plan.tunnel.family };
     let frames = args.frames.frames(family)?;
@@ -217,7 +242,7 @@ fn defaults(args: &SweepArgs, plan: &Plan) -> Result<Defaults> {
         None => format!("payload-{}", frames.largest().payload_bytes(family)),
     };
     Ok(Defaults {
-        cipher: (known && plan.tunnel.vpn == Vpn::Ipsec).then_some(plan.tunnel.cipher),
+        cipher: plan_settings(plan)?.tunnel.cipher,
         family,
         sas: plan.tunnel.sas,
         direction: Direction::Forward,

@@ -124,11 +124,15 @@ impl Comparison {
 
 /// The first few of `names`, and how many more there are.
 pub fn some(names: &[&str]) -> String {
+    some_parted_by(", ", names)
+}
+
+pub fn some_parted_by(mark: &str, names: &[&str]) -> String {
     match names.split_at_checked(6) {
         Some((first, rest)) if !rest.is_empty() => {
-            format!("{} and {} more", first.join(", "), rest.len())
+            format!("{} and {} more", first.join(mark), rest.len())
         }
-        _ => names.join(", "),
+        _ => names.join(mark),
     }
 }
 

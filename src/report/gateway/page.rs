@@ -1,7 +1,7 @@
 //! What the page and the README say, in order.
 
 use super::{Entry, Results, graphs, grouped, limit_words};
-use crate::evidence::{GatewayEvidence, Machine};
+use crate::evidence::GatewayEvidence;
 use crate::report::compare::{self, Comparison, Criteria};
 use crate::report::{Document, Series, Spread, Table, figure};
 use crate::result::{LatencyResult, LimitedBy};
@@ -215,7 +215,10 @@ fn gathered(facts: impl Iterator<Item = (String, String)>) -> Vec<(String, Strin
     let names = grouped(facts.filter(|(_, value)| !value.is_empty()), |(name, _)| name.clone());
     let joined = |(name, facts): (String, Vec<(String, String)>)| {
         let values = grouped(&facts, |(_, value)| value.as_str());
-        (name, compare::some(&values.iter().map(|group| group.0).collect::<Vec<_>>()))
+        (
+            name,
+            compare::some_parted_by("; ", &values.iter().map(|group| group.0).collect::<Vec<_>>()),
+        )
     };
     names.into_iter().map(joined).collect()
 }
@@ -230,42 +233,15 @@ fn conditions(entries: &[&Entry]) -> Vec<(String, String)> {
 }
 
 fn hardware(entries: &[&Entry]) -> Vec<(String, String)> {
-    let systems = entries.iter().filter_map(|entry| entry.system.clone());
     let evidence = entries.iter().filter_map(|entry| entry.typical_run()?.evidence.as_ref());
-    let machines = evidence.flat_map(|evidence| &evidence.gateways).flat_map(machine_facts);
-    gathered(systems.map(|system| ("DUT system".to_owned(), system)).chain(machines))
+    let machines = gathered(evidence.flat_map(|seen| &seen.gateways).flat_map(machine_facts));
+    if !machines.is_empty() {
+        return machines;
+    }
+    gathered(entries.iter().filter_map(|entry| Some(("DUT OS".to_owned(), entry.system.clone()?))))
 }
 
-fn machine_facts(gateway: &GatewayEvidence) -> Vec<(String, String)> {
+fn machine_facts(gateway: &GatewayEvidence) -> impl Iterator<Item = (String, String)> {
     let role = if gateway.role == "dut" { "DUT" } else { "Reference" };
-    let Machine { os, cpu, cpus, governor, nics, crypto_drivers, .. } = &gateway.machine;
-    let Machine { firewall_rules, conntrack_entries, tuned_profile, .. } = &gateway.machine;
-    let known =
-        |parts: &[Option<String>]| parts.iter().flatten().cloned().collect::<Vec<_>>().join(", ");
-    let processor = [
-        cpu.clone(),
-        Some(format!("{cpus} logical CPU{}", if *cpus == 1 { "" } else { "s" })),
-        governor.as_ref().map(|name| format!("{name} governor")),
-    ];
-    let settings = [
-        firewall_rules.map(|rules| format!("{rules} firewall rules")),
-        conntrack_entries.map(|_| "connection tracking loaded".to_owned()),
-        tuned_profile.as_ref().map(|name| format!("tuned profile {name}")),
-    ];
-    let mut facts = vec![("system".to_owned(), os.clone()), ("CPU".to_owned(), known(&processor))];
-    facts.extend(nics.iter().map(|nic| {
-        let parts = [
-            nic.model.clone(),
-            nic.driver.clone(),
-            nic.speed_mbps.map(|speed| format!("{speed} Mb/s")),
-            nic.mtu.map(|mtu| format!("MTU {mtu}")),
-            nic.receive_queues.map(|queues| format!("receive queues: {queues}")),
-            nic.numa_node.map(|node| format!("NUMA node {node}")),
-            (!nic.offloads.is_empty()).then(|| format!("offloads: {}", nic.offloads.join(" "))),
-        ];
-        (format!("port {}", nic.name), known(&parts))
-    }));
-    facts.extend(crypto_drivers.iter().map(|driver| ("crypto".to_owned(), driver.clone())));
-    facts.push(("settings".to_owned(), known(&settings)));
-    facts.into_iter().map(|(name, value)| (format!("{role} {name}"), value)).collect()
+    gateway.machine.facts().into_iter().map(move |(name, value)| (format!("{role} {name}"), value))
 }
