@@ -13,6 +13,7 @@ use common::{BINARY, Lab, equilibrium, error, eventually, json, succeed, words};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
+use tempfile::TempDir;
 
 const ROUTER: &str = "--kind router";
 
@@ -141,33 +142,62 @@ fn nothing_outlives_a_signal() {
     }
 }
 
+const AS_NOBODY: [&str; 4] = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
+
+/// A copy of the binary that any user can reach, and the folder that holds it.
+fn public_binary() -> (TempDir, String) {
+    let folder = tempfile::tempdir_in("/tmp").unwrap();
+    fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
+    let binary = format!("{}/equilibrium", folder.path().display());
+    // A copy made by this process could be held open, and so unrunnable, by another test's fork.
+    succeed(Command::new("install").args([BINARY, &binary]));
+    (folder, binary)
+}
+
 #[test]
 fn a_user_other_than_root_gets_a_lab_and_a_result() {
     let test = "a_user_other_than_root_gets_a_lab_and_a_result";
     if !common::have_root(test) || !common::can_build(test, ROUTER) {
         return;
     }
-    let as_nobody = |words: &[&str]| {
-        let mut command = Command::new("setpriv");
-        command.args(["--reuid=65534", "--regid=65534", "--clear-groups"]).args(words);
+    let as_nobody = |program: &str, line: &str| {
+        let mut command = Command::new(AS_NOBODY[0]);
+        command.args(&AS_NOBODY[1..]).arg(program).args(words(line));
         command.current_dir("/").env("PATH", "/usr/bin:/bin");
         command
     };
-    if !as_nobody(&["unshare", "-rn", "true"]).output().unwrap().status.success() {
+    if !as_nobody("unshare", "-rn true").output().unwrap().status.success() {
         return common::skip(test, "this machine forbids unprivileged user namespaces");
     }
     let _turn = common::take_turn();
-    let folder = tempfile::tempdir_in("/tmp").unwrap();
-    fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
-    let binary = folder.path().join("equilibrium");
-    // A copy made by this process could be held open, and so unrunnable, by another test's fork.
-    succeed(Command::new("install").arg(BINARY).arg(&binary));
-    let mut demo = as_nobody(&[binary.to_str().unwrap()]);
-    let result =
-        json(demo.args(words("demo --kind router --rate 2 --json --trial-seconds 2 -l 10")));
-    assert_eq!(result["engine"], "packet");
+    let (_folder, binary) = public_binary();
+    let line = "demo --kind router --rate 2 --json --trial-seconds 2 -l 10";
+    let result = json(&mut as_nobody(&binary, line));
     let mbps = result["equilibrium"]["mbps"].as_f64().unwrap();
     assert!(mbps > 0.5 && mbps < 2.1, "{result}");
+}
+
+#[test]
+fn the_documented_capabilities_replace_root() {
+    let test = "the_documented_capabilities_replace_root";
+    if !common::have_root(test) {
+        return;
+    }
+    let Some(lab) = Lab::up(test, ROUTER) else { return };
+    let (_folder, binary) = public_binary();
+    let trial = |capabilities: &str, engine: &str| {
+        let mut command = lab.command("tester", &AS_NOBODY);
+        command.args(["--inh-caps", capabilities, "--ambient-caps", capabilities, &binary]);
+        command.args(words("trial -t eth2 -r eth3 --pps 200 --seconds 1 --json --engine"));
+        command.arg(engine).current_dir("/");
+        command
+    };
+    let all = "+net_raw,+net_admin,+bpf,+perfmon,+ipc_lock,+sys_nice";
+    for (capabilities, engine) in [(all, "af-xdp"), ("+net_raw", "packet")] {
+        let counts = json(&mut trial(capabilities, engine));
+        assert!(counts["sent"].as_u64() > Some(0) && counts["received"] == counts["sent"]);
+    }
+    assert!(error(&mut trial("-all", "auto")).contains("setcap"));
 }
 
 #[test]

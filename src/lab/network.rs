@@ -66,14 +66,18 @@ pub fn management_address(node: Node) -> Ipv4Addr {
 
 /// The nodes that are namespaces of their own. The tester is the keeper's namespace.
 pub fn namespaces(shape: &Shape) -> &'static [Node] {
-    if shape.has_guests() { &[Node::Switch] } else { &Node::GATEWAYS }
+    match (shape.has_guests(), shape.has_switch()) {
+        (true, _) => &[Node::Switch],
+        (false, true) => &[Node::Switch, Node::Dut, Node::Reference],
+        (false, false) => &Node::GATEWAYS,
+    }
 }
 
 /// Run in the tester: makes the other namespaces and the links.
 pub fn cabling(shape: &Shape) -> String {
     let mut lines = vec!["ip link set lo up".to_owned()];
     lines.extend(namespaces(shape).iter().map(|node| format!("ip netns add {node}")));
-    lines.extend(if shape.has_guests() { switched_links(shape) } else { direct_links(shape) });
+    lines.extend(if shape.has_switch() { switched_links(shape) } else { direct_links(shape) });
     for port in [TRANSMIT_PORT, RECEIVE_PORT] {
         // Without even a link-local address, the tester's kernel stays silent on its ports.
         lines.push(format!("ip link set {port} addrgenmode none"));
@@ -110,22 +114,24 @@ fn switched_links(shape: &Shape) -> Vec<String> {
     lines.extend(Link::ALL.map(|link| {
         format!("ip -n switch link add name {} up type bridge mcast_snooping 0", link.bridge())
     }));
-    let plug = |port: Port| {
-        format!("ip -n switch link set {} master {} up", port.switch_port(), port.link.bridge())
-    };
-    for port in [TRANSMIT, RECEIVE, MANAGEMENT] {
-        let far_name = port.switch_port();
-        lines.push(veth(port, &format!("{far_name} netns switch"), shape.queues));
-        lines.push(wire_like(Node::Switch, &far_name));
-        lines.push(plug(port));
+    let gateway_ports = Node::GATEWAYS.into_iter().flat_map(Port::of_gateway);
+    let ports = [TRANSMIT, RECEIVE, MANAGEMENT].into_iter().chain(gateway_ports);
+    for port in ports.filter(|port| shape.has_guests() || !port.is_management()) {
+        let name = port.switch_port();
+        if port.node != Node::Tester && shape.has_guests() {
+            let queues = if shape.queues > 1 && !port.is_management() { "multi_queue" } else { "" };
+            lines.push(format!("ip -n switch tuntap add {name} mode tap {queues}"));
+        } else {
+            lines.push(veth(port, &format!("{name} netns switch"), shape.queues));
+            lines.push(wire_like(Node::Switch, &name));
+            lines.extend((port.node != Node::Tester).then(|| wire_like(port.node, port.name)));
+        }
+        lines.push(format!("ip -n switch link set {name} master {} up", port.link.bridge()));
     }
-    for port in Node::GATEWAYS.into_iter().flat_map(Port::of_gateway) {
-        let queues = if shape.queues > 1 && !port.is_management() { "multi_queue" } else { "" };
-        lines.push(format!("ip -n switch tuntap add {} mode tap {queues}", port.switch_port()));
-        lines.push(plug(port));
+    if shape.has_guests() {
+        lines.push(format!("ip address add {}/24 dev mgmt", management_address(Node::Tester)));
+        lines.push("ip link set mgmt up".to_owned());
     }
-    lines.push(format!("ip address add {}/24 dev mgmt", management_address(Node::Tester)));
-    lines.push("ip link set mgmt up".to_owned());
     lines
 }
 
@@ -143,6 +149,12 @@ fn veth(near: Port, far_end: &str, queues: u8) -> String {
 fn wire_like(node: Node, port: &str) -> String {
     format!("ip netns exec {node} ethtool -K {port} tx off tso off gso off >/dev/null")
 }
+
+/// A namespace works on the CPU that sent it the frame, so encryption would slow the generator and
+/// never lose anything. This moves it to CPU 0, which senders take last. The switch keeps the drops
+/// off the tester's port. Only the machine's own root may set it; without it the lab still works.
+const OFF_THE_SENDERS_CPU: &str =
+    "for queue in /sys/class/net/eth0/queues/rx-*; do echo 1 >$queue/rps_cpus || true; done";
 
 /// Run in a gateway: makes it a router.
 pub fn routing(node: Node, shape: &Shape) -> String {
@@ -181,6 +193,8 @@ pub fn routing(node: Node, shape: &Shape) -> String {
     if shape.has_guests() {
         lines.push(format!("ip address add {}/24 dev eth2", management_address(node)));
         lines.push("ip link set eth2 up".to_owned());
+    } else if shape.cipher.is_some() {
+        lines.push(OFF_THE_SENDERS_CPU.to_owned());
     }
     script(lines)
 }

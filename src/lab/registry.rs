@@ -153,7 +153,9 @@ impl RunningLab {
         let place = node.to_string();
         let line = match (node, shape.has_guests()) {
             (Node::Tester, _) => words.to_vec(),
-            (Node::Switch, false) => bail!("lab {name} has no switch: only QEMU labs have one"),
+            (Node::Switch, _) if !shape.has_switch() => {
+                bail!("lab {name} has no switch: only ESP and QEMU labs have one")
+            }
             (Node::Dut | Node::Reference, true) => prefix(&["ssh", &place, "--", &quoted(words)?]),
             _ => [prefix(&["ip", "netns", "exec", &place]), words.to_vec()].concat(),
         };

@@ -41,7 +41,7 @@ pub enum Node {
     Dut,
     /// The far end of the tunnel
     Reference,
-    /// Joins the guests of a QEMU lab; the tunnel link is its bridge "tunnel"
+    /// Joins the nodes of an ESP or QEMU lab; the tunnel link is its bridge "tunnel"
     Switch,
 }
 
@@ -95,6 +95,11 @@ pub struct Shape {
 impl Shape {
     pub fn has_guests(&self) -> bool {
         matches!(self.form, Form::Qemu | Form::Emulated)
+    }
+
+    /// Plain routers in namespaces are cabled directly; all other labs go through bridges.
+    pub fn has_switch(&self) -> bool {
+        self.has_guests() || self.cipher.is_some()
     }
 }
 
