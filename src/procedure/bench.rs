@@ -104,7 +104,7 @@ impl<'a> Bench<'a> {
 
     /// The trials, and the warnings with those that follow from the trials.
     pub fn finish(mut self) -> (Vec<TrialRecord>, Vec<String>) {
-        for warning in warnings::from_trials(&self.trials) {
+        for warning in warnings::from_trials(&self.trials, self.setup().flows) {
             self.warn(warning);
         }
         (self.trials, self.warnings)

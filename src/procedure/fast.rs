@@ -10,6 +10,9 @@ use crate::search::{Fast, Next, Observation};
 use crate::units::Pps;
 use crate::verdict::{self, Fault};
 
+/// How often in a row a spoiled trial is run again before it counts, marked.
+const MAX_REPEATS: u32 = 2;
+
 pub fn run(bench: &mut Bench, found: &mut Findings) -> Result<(), Halt> {
     let settings = bench.settings;
     let mut search = Fast::new(bench.path().line_rate(), settings.trial, settings.hint);
@@ -38,7 +41,7 @@ fn pursue(
     found: &mut Findings,
 ) -> Result<(), Halt> {
     let settings = bench.settings;
-    let mut repeating = false;
+    let mut repeats = 0;
     loop {
         let (load, duration) = match search.next(goal, deadline.saturating_sub(bench.spent)) {
             Next::Trial(load, duration) => (load, duration),
@@ -59,8 +62,9 @@ fn pursue(
         let trial = Observation { duration, ..observe(&outcome, fault) };
 
         // A search that is not told of a trial asks for it again.
-        repeating = !repeating && is_worth_repeating(search, &trial, fault, goal);
-        if !repeating {
+        let again = repeats < MAX_REPEATS && is_worth_repeating(search, &trial, fault, goal);
+        repeats = if again { repeats + 1 } else { 0 };
+        if !again {
             found.trials.push(verdict::Trial {
                 load: trial.load,
                 forwarded: trial.forwarded,

@@ -187,10 +187,10 @@ impl<'a> View<'a> {
     fn narrow(&self, lower: &Observation) -> Option<f64> {
         let (low, step) = (lower.load.0, 1.0 + self.width);
         let line_rate = self.search.line_rate.0;
-        if lower.generator_fell_short() || low >= line_rate * (1.0 - SAME) {
+        let failed = self.failed_above(lower);
+        if lower.generator_fell_short() && failed.is_empty() || low >= line_rate * (1.0 - SAME) {
             return None;
         }
-        let failed = self.failed_above(lower);
         let Some(high) = failed.first().map(|upper| upper.load.0) else {
             return self.untried(line_rate);
         };

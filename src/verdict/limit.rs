@@ -10,6 +10,9 @@ const FULL_LINK: f64 = 0.01;
 /// With the cipher unknown, a rate must be closer than that to be more than chance.
 const SUSPICIOUS: f64 = 0.004;
 
+/// The gap between two loads, as a ratio, beyond which the gateway was not tested between them.
+const UNTESTED: f64 = 1.03;
+
 /// What limited a result.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Verdict {
@@ -50,7 +53,12 @@ fn bounding_failure(trials: &[Trial]) -> Option<&Trial> {
 pub fn judge(trials: &[Trial], estimate: Pps, path: &Path) -> Verdict {
     let verdict = |limited_by, sentence| Verdict { limited_by, sentence };
     let mbps = |rate| path.frames.mbps(rate);
-    let failure = bounding_failure(trials);
+    // A failure far above says nothing of the loads that the generator could not hold below it.
+    let short =
+        |t: &&Trial| t.passed && t.fault == Some(Fault::Generator) && t.load >= estimate * 0.99;
+    let held = trials.iter().filter(short).map(|trial| trial.load).reduce(Pps::min);
+    let failure =
+        bounding_failure(trials).filter(|t| held.is_none_or(|held| t.load <= held * UNTESTED));
     // A strict loss goal stops a little short of the rate that the failure above it reached.
     let reached = failure.map_or(estimate, |t| t.forwarded.max(estimate).min(estimate * 1.02));
     let on = |ceiling: Pps, margin: f64| {
@@ -152,6 +160,27 @@ mod tests {
         let roomy = Tunnel { link: Some(Mbps(10_000.0)), ..gcm };
         assert_eq!(verdict(872.0, roomy).limited_by, LimitedBy::Device);
         assert_eq!(verdict(957.0, roomy).limited_by, LimitedBy::Link);
+    }
+
+    #[test]
+    fn a_generator_that_cannot_hold_the_load_is_not_the_devices_fault() {
+        let frames = FrameMix::from(FrameSize::MIN);
+        let tunnel = Tunnel::default();
+        let path =
+            Path { frames: &frames, family: Family::Ipv4, link: Mbps(1000.0), tunnel: &tunnel };
+        let limit = |held: f64| {
+            let failed = Trial {
+                load: Pps(1015.0),
+                forwarded: Pps(1000.0),
+                full: false,
+                passed: false,
+                fault: None,
+            };
+            let (load, fault) = (Pps(held), Some(Fault::Generator));
+            let passed = Trial { load, forwarded: load, full: true, passed: true, fault };
+            judge(&[failed, passed], load, &path).limited_by
+        };
+        assert_eq!([limit(900.0), limit(995.0)], [LimitedBy::Generator, LimitedBy::Device]);
     }
 
     #[test]

@@ -70,12 +70,17 @@ pub fn impossible_rate(path: &Path, rate: Pps) -> Option<String> {
 }
 
 /// What the path did to frames, and what the tester did to trials.
-pub fn from_trials(trials: &[TrialRecord]) -> Vec<String> {
+pub fn from_trials(trials: &[TrialRecord], flows: u32) -> Vec<String> {
     let both_ways =
         || trials.iter().flat_map(|t| [Some(t), t.other_direction.as_deref()]).flatten();
     let total = |count: fn(&Damage) -> u64| both_ways().map(|t| count(&t.damage)).sum::<u64>();
-    // Under overload a flow may lose all of its few frames by chance.
-    let sound = both_ways().filter(|trial| trial.lost < trial.sent / 20);
+    // A flow with few frames, or in a lossy trial, may lose them all by chance.
+    let beyond_chance = |trial: &&TrialRecord| {
+        let (sent, flows) = (trial.sent as f64, f64::from(flows));
+        sent >= 3.0 * flows
+            && flows * (trial.lost as f64 / sent).powf((sent / flows).floor()) < 0.01
+    };
+    let sound = both_ways().filter(beyond_chance);
     let silent = sound.map(|trial| trial.damage.silent_flows).max().unwrap_or(0);
     let spoiled = trials.iter().filter(|t| t.spoiled_by == Some(LimitedBy::Receiver)).count();
     [
@@ -90,4 +95,37 @@ pub fn from_trials(trials: &[TrialRecord]) -> Vec<String> {
     .filter(|&(count, _)| count > 0)
     .map(|(count, what)| format!("{what}: {count}."))
     .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::measure::Outcome;
+    use crate::result::Purpose;
+    use crate::units::FrameSize;
+
+    fn warnings(sent: u64, lost: u64, damage: Damage) -> Vec<String> {
+        let outcome = Outcome { sent, received: sent - lost, damage, ..Outcome::default() };
+        from_trials(&[TrialRecord::new(&outcome, &FrameSize::MIN.into(), Purpose::Full)], 5000)
+    }
+
+    #[test]
+    fn flows_are_called_silent_only_when_chance_does_not_explain_it() {
+        let silent = |silent_flows| Damage { silent_flows, ..Damage::default() };
+        assert!(warnings(2500, 6, silent(6)).is_empty());
+        assert!(warnings(50_000, 48_000, silent(3300)).is_empty());
+        assert_eq!(
+            warnings(500_000, 250_000, silent(2500)),
+            ["Flows that got nothing through: 2500."]
+        );
+    }
+
+    #[test]
+    fn each_kind_of_damage_is_counted_apart() {
+        let damage = Damage { reordered: 1, duplicated: 2, corrupted: 3, ..Damage::default() };
+        let text = warnings(1000, 3, damage).join("\n");
+        assert!(
+            text.contains("flow: 1.") && text.contains("received: 2.") && text.contains("lost: 3.")
+        );
+    }
 }

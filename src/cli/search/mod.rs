@@ -105,6 +105,14 @@ impl SearchArgs {
             match session
                 .search(|measurer| procedure::find_equilibrium(measurer, settings, &mut observer))
             {
+                // The lower bound of a run that a signal cut short would drag the median down.
+                Ok(result) if !runs.is_empty() && interrupt::signal().is_some() => {
+                    runs.push(SearchResult {
+                        equilibrium: None,
+                        loss_ratios: Vec::new(),
+                        ..result
+                    });
+                }
                 Ok(result) => runs.push(result),
                 Err(fault) if runs.is_empty() => return Err(fault),
                 Err(fault) => {
