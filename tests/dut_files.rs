@@ -177,6 +177,13 @@ fn rc_conf_holds_the_lab_of_bsdrp() {
 }
 
 #[test]
+fn pinning_reaches_the_boot_files_of_freebsd() {
+    let files = Rendered::of(&format!("{FREEBSD}pinning = {{ rps = true, async_crypto = true }}"));
+    assert!(files.text("dut/boot/loader.conf").contains("net.isr.bindthreads=\"1\"\n"));
+    assert!(files.text("dut/etc/sysctl.conf").contains("net.inet.ipsec.async_crypto=1\n"));
+}
+
+#[test]
 fn the_most_sas_render_and_read_back() {
     let files = Rendered::of(&format!("{FREEBSD}tunnel.sas = 10000"));
     let listing =

@@ -19,6 +19,10 @@ const STATE: &str = "ip -o address; ip -4 route show table all; ip -6 route show
 const BYSTANDERS: &str = "ip xfrm state add src 198.18.9.1 dst 198.18.9.2 proto esp spi 0x1001 reqid 100 enc cipher_null ''
     ip xfrm policy add src 198.18.9.1/32 dst 198.18.9.2/32 dir out";
 
+/// Shares connections, as many users do: a key exchange takes an emulated guest a second.
+const SSH_CONFIG: &str = "ControlMaster auto\nControlPath /run/%C\nControlPersist 60
+Include /run/equilibrium-lab/ssh_config";
+
 struct Guests {
     lab: Lab,
     folder: TempDir,
@@ -26,8 +30,8 @@ struct Guests {
 
 fn plan([dut, reference]: [&str; 2], tunnel: &str) -> String {
     format!(
-        "dut = {{ ssh = 'dut', backend = '{dut}', keep_offloads = true }}
-        reference = {{ ssh = 'admin@reference', become = 'sudo', backend = '{reference}', keep_offloads = true }}
+        "dut = {{ ssh = 'dut', backend = '{dut}', ssh_config = 'ssh', keep_offloads = true }}
+        reference = {{ ssh = 'admin@reference', become = 'sudo', backend = '{reference}', ssh_config = 'ssh', keep_offloads = true }}
         tunnel = {{ {tunnel} }}\n"
     )
 }
@@ -42,7 +46,8 @@ impl Guests {
     }
 
     fn ssh(&self, gateway: &str, script: &str) -> String {
-        succeed(&mut self.lab.command("tester", &["ssh", gateway, script]))
+        let config = self.folder.path().join("ssh").display().to_string();
+        succeed(&mut self.lab.command("tester", &["ssh", "-F", &config, gateway, script]))
     }
 
     fn state(&self) -> [String; 2] {
@@ -196,6 +201,7 @@ fn every_linux_backend_carries_traffic_and_is_restored() {
     let test = "every_linux_backend_carries_traffic_and_is_restored";
     let Some(lab) = Lab::up(test, "--kind router --form qemu --memory 384") else { return };
     let guests = Guests { lab, folder: tempfile::tempdir().unwrap() };
+    fs::write(guests.folder.path().join("ssh"), SSH_CONFIG).unwrap();
     guests.ssh("dut", BYSTANDERS);
     let before = guests.state();
     guests.every_cipher_with_manual_keys();

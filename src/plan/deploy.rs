@@ -177,7 +177,7 @@ fn ensure_reachable(plan: &Plan) -> Result<()> {
 }
 
 /// Looks at the gateways, and returns the site with their ports named.
-fn survey(plan: &Plan) -> Result<(Site, [Survey; 2])> {
+pub fn survey(plan: &Plan) -> Result<(Site, [Survey; 2])> {
     let (mut site, mut surveys) = (plan.site(), <[Survey; 2]>::default());
     let found = on_each(&site, |end, host| {
         let survey = end.survey(host)?;

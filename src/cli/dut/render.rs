@@ -12,6 +12,7 @@ use crate::console::{note, say};
 use crate::dut::names::Name;
 use crate::dut::{End, Keys, Role, UNNAMED_CLEAR, UNNAMED_TUNNEL};
 use crate::plan::Plan;
+use crate::tuning::PinningPlan;
 
 /// Write both gateways' configuration files, keys included, and touch no machine
 #[derive(Args, Debug)]
@@ -26,12 +27,14 @@ pub struct RenderArgs {
 }
 
 pub fn run(args: &RenderArgs) -> Result<()> {
-    let site = Plan::read(&args.plan)?.site();
+    let plan = Plan::read(&args.plan)?;
+    let site = plan.site();
     let keys = Keys::draw(&site.tunnel)?;
     let name = args.name.as_deref().unwrap_or(site.tunnel.cipher.name());
     for role in Role::BOTH {
         let end = End::new(&site, role)?;
-        for (file, text) in end.files(&keys)? {
+        for (file, mut text) in end.files(&keys)? {
+            text.extend(plan.pinning.iter().map(|pinning| boot_lines(pinning, file)));
             let path = Path::new(role.pick(["dut", "refendpoint"])).join(file);
             match &args.out {
                 None => say(format_args!("### {}\n{text}", path.display())),
@@ -52,6 +55,17 @@ pub fn run(args: &RenderArgs) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The part of the pinning that FreeBSD takes from `file` as it boots.
+fn boot_lines(pinning: &PinningPlan, file: &str) -> String {
+    match (file, pinning.async_crypto) {
+        ("boot/loader.conf", _) if pinning.rps => {
+            "net.isr.maxthreads=\"-1\"\nnet.isr.bindthreads=\"1\"\n".to_owned()
+        }
+        ("etc/sysctl.conf", Some(on)) => format!("net.inet.ipsec.async_crypto={}\n", u8::from(on)),
+        _ => String::new(),
+    }
 }
 
 /// Replaces `path` at once with a file that only its owner can read.

@@ -9,6 +9,7 @@ use serde::Serialize;
 use crate::console::{say, say_json};
 use crate::dut::{End, InstalledSa, Role, journal};
 use crate::plan::{self, Plan};
+use crate::tuning;
 
 /// More SAs than this are listed by `--json` only.
 const MOST_LISTED: usize = 64;
@@ -28,10 +29,13 @@ struct Status {
     changes: Vec<String>,
     sas: Vec<InstalledSa>,
     missing_sas: usize,
+    /// Where each queue's interrupts go, if the plan pins them.
+    interrupts: Vec<String>,
 }
 
 pub fn run(args: &StatusArgs) -> Result<()> {
-    let site = Plan::read(&args.plan)?.site();
+    let plan = Plan::read(&args.plan)?;
+    let site = if plan.pinning.is_some() { plan::survey(&plan)?.0 } else { plan.site() };
     let mut gateways = Vec::new();
     for (role, host) in site.hosts() {
         let end = End::new(&site, role)?;
@@ -41,20 +45,24 @@ pub fn run(args: &StatusArgs) -> Result<()> {
             changes: journal::recorded(&host)?,
             missing_sas: end.missing_sas(&sas),
             sas,
+            interrupts: match plan.pinning {
+                Some(_) => tuning::describe(&host, end.gateway.backend.os(), &end.interfaces())?,
+                None => Vec::new(),
+            },
         });
     }
     ensure!(!gateways.is_empty(), plan::UNREACHABLE);
     if args.json {
         return say_json(&serde_json::json!({ "format": 1, "gateways": gateways }));
     }
-    for Status { role, changes, sas, missing_sas } in gateways {
+    for Status { role, changes, sas, missing_sas, interrupts } in gateways {
         say(format_args!(
             "On {}: {} changes in force, {} of the plan's SAs up, {missing_sas} missing",
             role.label(),
             changes.len(),
             sas.len()
         ));
-        changes.iter().for_each(|change| say(format_args!("  {change}")));
+        changes.iter().chain(&interrupts).for_each(|line| say(format_args!("  {line}")));
         for InstalledSa { source, destination, spi, packets } in sas.iter().take(MOST_LISTED) {
             say(format_args!("  SA {spi:#010x} {source} -> {destination}: {packets} packets"));
         }
