@@ -24,6 +24,7 @@ pub use freebsd::MAX_INTERFACES;
 pub use gateway::{Backend, Gateway, Os, Role};
 pub use host::{Access, Elevation, Host, Job, Output};
 pub use keys::{Keys, encryption_key_bytes, integrity_key_bytes};
+#[cfg(target_os = "linux")]
 pub use linux::xfrm;
 pub use site::{Pair, Site};
 pub use survey::{InstalledSa, Survey};

@@ -15,10 +15,11 @@ use serde::{Deserialize, Serialize};
 pub use deploy::{ApplyOptions, Deployment, Steps, UNREACHABLE, preview, renew, restore, survey};
 use source::Source;
 
-use crate::dut::names::Name;
+use crate::dut::names::{Name, as_text};
 use crate::dut::{Gateway, Site, Tunnel};
 use crate::input;
 use crate::tuning::PinningPlan;
+use crate::wire::mac::Mac;
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -46,8 +47,11 @@ pub struct Plan {
 pub struct Tester {
     pub transmit: Option<Name>,
     pub receive: Option<Name>,
+    #[serde(with = "as_text")]
+    pub dut_mac: Option<Mac>,
     pub link_rate: Option<String>,
     pub tunnel_link_rate: Option<String>,
+    pub engine: Option<String>,
 }
 
 /// Shell scripts of the user's: the only text in a plan that is ever run.
