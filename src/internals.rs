@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+pub use crate::port::netmap::netmap_cost;
 use crate::port::pacer::Pacer;
 use crate::port::{Gauge, Job, Ring, os};
 use crate::trial::worker;

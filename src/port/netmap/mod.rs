@@ -4,12 +4,14 @@
 
 mod abi;
 mod advice;
+#[cfg(feature = "internals")]
+mod cost;
 mod device;
 mod interface;
 mod kernel;
 mod listen;
 #[cfg(any(test, feature = "internals"))]
-pub mod model;
+mod model;
 mod name;
 mod receive;
 mod ring;
@@ -26,6 +28,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::os::{LinkState, Surroundings};
 use super::{Link, Port, Ring, Role, Sender};
 use abi::{Geometry, Registration};
+#[cfg(feature = "internals")]
+pub use cost::netmap_cost;
 use device::Device;
 use interface::Prepared;
 use kernel::{Descriptor, Kernel};
@@ -180,7 +184,7 @@ impl Link for SoftwareLink {
 #[cfg(any(test, feature = "internals"))]
 impl model::Model {
     /// Opens one of the model's ports as a NIC (`a`, `b`), a VALE port (`vale:a`) or a pipe (`p{a`).
-    pub fn open(&self, name: &str, role: &Role) -> Result<Port> {
+    fn open(&self, name: &str, role: &Role) -> Result<Port> {
         open_on(self, PortName::parse(name)?, role, None)
     }
 }

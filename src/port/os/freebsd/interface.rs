@@ -227,6 +227,7 @@ impl Link for Interface {
             // Some virtual drivers never say.
             carrier: c_int::from(data.ifi_link_state) != libc::LINK_STATE_DOWN,
             carrier_changes: 0,
+            xdp_program: None,
             speed: is_physical.then(|| Mbps(data.ifi_baudrate as f64 / 1e6)),
             statistics: Some(Statistics {
                 transmitted: data.ifi_opackets,
