@@ -8,9 +8,12 @@ use super::result::{HostUse, HostsPoint, HostsResult, SaThroughput};
 use crate::dut::Role;
 use crate::evidence::{CpuTime, Encryption, GatewayEvidence, Machine, SATURATED};
 use crate::result::FORMAT;
+use crate::tuning::CpuSet;
 use crate::units::Mbps;
 
 const STUDY_PROFILE: &str = "throughput-performance";
+/// More user time than this, beyond all of iperf3's, is worth a warning.
+const FOREIGN_CORES: f64 = 0.25;
 
 /// Everything seen in one run. Pairs are the DUT's, then the reference endpoint's.
 pub struct Seen<'a> {
@@ -49,6 +52,14 @@ impl Seen<'_> {
                     role.label()
                 )
             }));
+            let cpu_cores = CpuTime::total(&evidence.cores);
+            let foreign = cpu_cores.user - self.iperf3_cores(role, |_| true);
+            warnings.extend((foreign > FOREIGN_CORES).then(|| {
+                format!(
+                    "Other programs were busy on {}: its CPU figures include them.",
+                    role.label()
+                )
+            }));
             warnings.extend(evidence.error_warning(role.label()));
             HostUse {
                 iperf3_version: version.clone(),
@@ -58,7 +69,7 @@ impl Seen<'_> {
                     .map(|each| role.pick(each.cpus.clone()))
                     .collect(),
                 iperf3_saturated,
-                cpu_cores: CpuTime::total(&evidence.cores),
+                cpu_cores,
                 evidence: evidence.clone(),
             }
         });
@@ -131,7 +142,15 @@ impl Seen<'_> {
         Ok(())
     }
 
-    /// Whether some process used all the CPU that it could, or had none left to use.
+    /// The CPU time of the processes on `role` that `counts` picks by their CPUs, in cores.
+    fn iperf3_cores(&self, role: Role, counts: impl Fn(&CpuSet) -> bool) -> f64 {
+        let processes = self.connections.iter().zip(&self.transfers);
+        let picked =
+            processes.filter(|(connection, _)| counts(role.pick(connection.cpus.each_ref())));
+        picked.map(|(_, ends)| role.pick(ends.each_ref()).cores).sum()
+    }
+
+    /// Whether some process used all the CPU that it could, or its CPUs were full, mostly of iperf3.
     fn iperf3_saturated(&self, role: Role) -> bool {
         let cores = &role.pick(self.hosts.each_ref()).cores;
         self.connections.iter().zip(&self.transfers).any(|(connection, ends)| {
@@ -139,7 +158,9 @@ impl Seen<'_> {
             let usable = cpus.len().min(connection.streams.into()) as f64;
             let mut own = cores.iter().filter(|core| cpus.contains(core.cpu)).peekable();
             role.pick(ends.each_ref()).cores >= SATURATED * usable
-                || own.peek().is_some() && own.all(|core| core.time.busy() >= SATURATED)
+                || self.iperf3_cores(role, |others| others == cpus) >= cpus.len() as f64 / 2.0
+                    && own.peek().is_some()
+                    && own.all(|core| core.time.busy() >= SATURATED)
         })
     }
 }
@@ -165,7 +186,7 @@ pub fn departures(machine: &Machine) -> Vec<String> {
 mod tests {
     use super::super::settings::Protocol;
     use super::*;
-    use crate::evidence::SaUse;
+    use crate::evidence::{CoreUse, SaUse};
     use crate::measure::Direction;
     use crate::units::Family;
     use crate::wire::esp::Cipher;
@@ -239,5 +260,15 @@ mod tests {
         let result = assess(|seen| seen.transfers[0][1].cores = 0.97).unwrap();
         assert!(!result.hosts[0].iperf3_saturated && result.hosts[1].iperf3_saturated);
         assert!(result.warnings[0].starts_with("iperf3's own core was the limit on the reference"));
+    }
+
+    #[test]
+    fn a_core_that_another_program_fills_is_not_iperf3s_limit() {
+        let busy = CoreUse { cpu: 0, time: CpuTime { user: 1.0, ..CpuTime::default() } };
+        let result = assess(|seen| seen.hosts[0].cores = vec![busy]).unwrap();
+        assert_eq!(
+            result.warnings,
+            ["Other programs were busy on the DUT: its CPU figures include them."]
+        );
     }
 }
