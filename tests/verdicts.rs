@@ -47,10 +47,11 @@ fn a_gateway_as_fast_as_its_link_is_limited_by_the_link() {
 #[test]
 fn esp_that_fills_the_middle_link_is_limited_by_the_tunnel_link() {
     let test = "esp_that_fills_the_middle_link_is_limited_by_the_tunnel_link";
-    let shape = "--kind esp --cipher aes-gcm-128 --rate 1 --overhead 24 --queue 500ms";
+    // So slow a shaper keeps its rate even when an emulated guest waits for a CPU.
+    let shape = "--kind esp --cipher aes-gcm-128 --rate 0.5 --overhead 24 --queue 500ms";
     let Some(lab) = Lab::up(test, shape) else { return };
-    let result = run(&lab, "-l 2 --cipher aes-gcm-128 --tunnel-link-rate 1 --trial-seconds 6");
-    assert_result(&result, "tunnel_link", 542.0 / 622.0);
+    let result = run(&lab, "-l 1 --cipher aes-gcm-128 --tunnel-link-rate 0.5 --trial-seconds 8");
+    assert_result(&result, "tunnel_link", 0.5 * 542.0 / 622.0);
 }
 
 #[test]

@@ -7,6 +7,8 @@ use crate::wire::esp::Cipher;
 
 /// A rate within this share of a link's ceiling has filled the link.
 const FULL_LINK: f64 = 0.01;
+/// A link this close to full may have cost the gateway frames.
+const NEARLY_FULL: f64 = 0.03;
 /// With the cipher unknown, a rate must be closer than that to be more than chance.
 const SUSPICIOUS: f64 = 0.004;
 
@@ -61,8 +63,9 @@ pub fn judge(trials: &[Trial], estimate: Pps, path: &Path) -> Verdict {
         bounding_failure(trials).filter(|t| held.is_none_or(|held| t.load <= held * UNTESTED));
     // A strict loss goal stops a little short of the rate that the failure above it reached.
     let reached = failure.map_or(estimate, |t| t.forwarded.max(estimate).min(estimate * 1.02));
+    // A shaper's burst allowance can lift a short trial further above a ceiling than that.
     let on = |ceiling: Pps, margin: f64| {
-        reached >= ceiling * (1.0 - margin) && estimate <= ceiling * (1.0 + margin)
+        reached >= ceiling * (1.0 - margin) && estimate <= ceiling * (1.0 + 2.0 * margin)
     };
 
     if let Some(cipher) = path.tunnel.cipher
@@ -76,7 +79,7 @@ pub fn judge(trials: &[Trial], estimate: Pps, path: &Path) -> Verdict {
         );
         return verdict(LimitedBy::TunnelLink, sentence);
     }
-    if (estimate / path.line_rate() - 1.0).abs() <= FULL_LINK {
+    if (1.0 - FULL_LINK..=1.0 + 2.0 * FULL_LINK).contains(&(estimate / path.line_rate())) {
         let sentence = format!(
             "The tester's link is the limit: {} of these frames fill {}, so this is a lower bound \
              for the gateway; use smaller frames or faster ports, or raise -l if they are faster.",
@@ -98,6 +101,14 @@ pub fn judge(trials: &[Trial], estimate: Pps, path: &Path) -> Verdict {
             "The device (the DUT or something behind it) is the limit: above this rate it held the \
              generator back with pause frames; turn flow control off to see its loss."
                 .to_owned(),
+        ),
+        Some(_) if path.tunnel.cipher.is_some_and(|c| on(path.ceiling(c), NEARLY_FULL)) => (
+            LimitedBy::Device,
+            format!(
+                "The device (the DUT or something behind it) is the limit, but the tunnel's link \
+                 is close to its ceiling: try a faster one than {} to be sure.",
+                path.tunnel_link()
+            ),
         ),
         Some(_) => {
             let unnamed = Cipher::ALL.into_iter().filter(|_| path.tunnel.cipher.is_none());
@@ -157,6 +168,7 @@ mod tests {
         let gcm = Tunnel { cipher: Some(Cipher::AesGcm128), ..Tunnel::default() };
         assert_eq!(verdict(872.0, gcm).limited_by, LimitedBy::TunnelLink);
         assert_eq!(verdict(850.0, gcm).limited_by, LimitedBy::Device);
+        assert!(verdict(850.0, gcm).sentence.contains("close to its ceiling"));
         let roomy = Tunnel { link: Some(Mbps(10_000.0)), ..gcm };
         assert_eq!(verdict(872.0, roomy).limited_by, LimitedBy::Device);
         assert_eq!(verdict(957.0, roomy).limited_by, LimitedBy::Link);

@@ -52,7 +52,7 @@ pub fn fragmentation(path: &Path, path_mtu: Option<u16>) -> Option<String> {
 
 /// Warns of a rate that the links, as described, cannot carry.
 pub fn impossible_rate(path: &Path, rate: Pps) -> Option<String> {
-    let above = |ceiling: Pps| rate > ceiling * 1.01;
+    let above = |ceiling: Pps| rate > ceiling * 1.02;
     if above(path.line_rate()) {
         return Some(format!(
             "The result is above {}, the line rate of a {} link: give the link's true speed with -l.",
