@@ -10,7 +10,9 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::errno::Errno;
 
-use super::socket::{bind, get_option, packet_socket, send_fault, set_option, wait_readable};
+use super::socket::{
+    bind, get_option, packet_socket, send_fault, set_option, unsent_bytes, wait_readable,
+};
 use crate::port::pacer::MAX_BURST;
 use crate::port::soft_counter::SoftCounter;
 use crate::port::{Arrivals, Counter, Ring, os};
@@ -20,6 +22,8 @@ use crate::wire::tally::{Counts, Expectation};
 use crate::wire::writer::FrameWriter;
 
 const BUFFER_BYTES: usize = FrameSize::MAX.bytes() as usize + Vlan::TAG_BYTES;
+/// More than the kernel keeps for a frame beside its bytes, which it may round up to double.
+const FRAME_UPKEEP_BYTES: usize = 1024;
 const RECEIVE_QUEUE_BYTES: i32 = 16 << 20;
 /// More batches than the receive queue can hold.
 const MOST_WAITING_BATCHES: usize = 2048;
@@ -58,18 +62,44 @@ pub struct PacketRing {
     free: Vec<Slot>,
     /// Frames that the kernel had no room for. They are offered again, so none is dropped.
     waiting: VecDeque<Slot>,
+    frame_bytes: usize,
 }
 
 impl PacketRing {
     pub fn open(name: &str, index: u32) -> Result<Self> {
         let socket = packet_socket()?;
         bind(&socket, index, false)?;
-        Ok(Self { name: name.to_owned(), socket, free: slots(), waiting: VecDeque::new() })
+        Ok(Self {
+            name: name.to_owned(),
+            socket,
+            free: slots(),
+            waiting: VecDeque::new(),
+            frame_bytes: 0,
+        })
+    }
+
+    /// Gives the kernel as many of the waiting frames as it takes.
+    fn offer(&mut self) -> Result<()> {
+        if self.waiting.is_empty() {
+            return Ok(());
+        }
+        let socket = self.socket.as_raw_fd();
+        // SAFETY: `transfer` passes `count` messages, each of which points into a live slot.
+        let send = |messages, count| unsafe {
+            libc::sendmmsg(socket, messages, count, libc::MSG_DONTWAIT as _)
+        };
+        match transfer(self.waiting.iter_mut(), send).map(|lengths| lengths.len()) {
+            Ok(sent) => self.free.extend(self.waiting.drain(..sent)),
+            Err(Errno::EAGAIN | Errno::ENOBUFS | Errno::EINTR) => {}
+            Err(fault) => return Err(send_fault(&self.name, fault)),
+        }
+        Ok(())
     }
 }
 
 impl Ring for PacketRing {
     fn load(&mut self, template: &[u8]) -> Result<()> {
+        self.frame_bytes = template.len();
         self.free.extend(self.waiting.drain(..));
         self.free
             .iter_mut()
@@ -83,25 +113,17 @@ impl Ring for PacketRing {
             slot.length = writer.write(&mut slot.bytes);
             self.waiting.push_back(slot);
         }
-        self.flush()?;
+        self.offer()?;
         Ok(count)
     }
 
     fn flush(&mut self) -> Result<usize> {
-        if self.waiting.is_empty() {
-            return Ok(0);
-        }
-        let socket = self.socket.as_raw_fd();
-        // SAFETY: `transfer` passes `count` messages, each of which points into a live slot.
-        let send = |messages, count| unsafe {
-            libc::sendmmsg(socket, messages, count, libc::MSG_DONTWAIT as _)
-        };
-        match transfer(self.waiting.iter_mut(), send).map(|lengths| lengths.len()) {
-            Ok(sent) => self.free.extend(self.waiting.drain(..sent)),
-            Err(Errno::EAGAIN | Errno::ENOBUFS | Errno::EINTR) => {}
-            Err(fault) => return Err(send_fault(&self.name, fault)),
-        }
-        Ok(self.waiting.len())
+        self.offer()?;
+        // What waits in the port's qdisc has not left. The kernel tells only its memory, so this
+        // is a lower bound that is zero when, and only when, all has gone.
+        let queued =
+            unsent_bytes(&self.socket)?.div_ceil(2 * self.frame_bytes + FRAME_UPKEEP_BYTES);
+        Ok(self.waiting.len() + queued)
     }
 }
 

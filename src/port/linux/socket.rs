@@ -61,6 +61,14 @@ pub fn bind(socket: &OwnedFd, index: u32, listen: bool) -> io::Result<()> {
     checked(unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size) }).map(drop)
 }
 
+/// How much memory the frames take that the socket has sent and the port has not.
+pub fn unsent_bytes(socket: &OwnedFd) -> io::Result<usize> {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: this request writes one int.
+    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut bytes) })?;
+    Ok(bytes as usize)
+}
+
 /// Waits until there may be something to read.
 pub fn wait_readable(socket: &OwnedFd, timeout: Duration) {
     let timeout = PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX);
