@@ -66,6 +66,7 @@ enum Exit {
     /// A regression, or a missed `--expect`.
     BelowExpectation,
     /// The exit code of a program that the user had us run.
+    #[cfg(target_os = "linux")]
     Of(u8),
 }
 
@@ -102,6 +103,7 @@ pub fn run_command_line() -> ExitCode {
     let code = match ending {
         Ok(Exit::Success) => 0,
         Ok(Exit::BelowExpectation) => 3,
+        #[cfg(target_os = "linux")]
         Ok(Exit::Of(code)) => code,
         Err(fault) => {
             report(fault);
