@@ -43,8 +43,6 @@ use transmit::Transmitter;
 const MAX_SWITCH_RINGS: usize = 8;
 /// The most that VALE allows. It drops what does not fit, so the deeper the better.
 const SWITCH_RECEIVE_SLOTS: u32 = 4096;
-/// An Ethernet header with a VLAN tag.
-const HEADER_BYTES: usize = 18;
 
 /// Opens all rings of the port `name`.
 pub fn open(name: &str, role: &Role) -> Result<Port> {
@@ -66,7 +64,6 @@ fn open_on<K: Kernel>(
 ) -> Result<Port> {
     let (wire, host) = bind(kernel, port, role)?;
     let (transmit_rings, receive_rings) = (wire.transmit.len(), wire.receive.len());
-    let buffer_bytes = wire.transmit[0].buffer_bytes();
     let is_pipe = port.kind == Kind::Pipe;
     let transmitters: Vec<_> =
         wire.transmit.into_iter().map(|ring| Transmitter::new(ring, is_pipe)).collect();
@@ -83,7 +80,8 @@ fn open_on<K: Kernel>(
     let sender = |ring| Sender::Ring(Box::new(ring) as Box<dyn Ring>);
     let state = LinkState {
         mac: port.made_up_mac(),
-        mtu: (buffer_bytes - HEADER_BYTES) as u32,
+        // Only the buffers limit a frame, and the sender says how to enlarge those.
+        mtu: u16::MAX.into(),
         up: true,
         carrier: true,
         ..LinkState::default()
