@@ -1,7 +1,6 @@
 //! Joins a sweep's flags and its plan into one description of what to measure, and with what.
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use super::SweepArgs;
@@ -142,7 +141,7 @@ impl<'a> Setup<'a> {
             "flows": flows,
             "transmit": end(&near),
             "receive": far.as_ref().map(end),
-            "engine": engine.to_possible_value().map(|value| value.get_name().to_owned()),
+            "engine": engine.name(),
             "queues": queues,
             "cpus": cpus,
             "dont_fragment": dont_fragment,
