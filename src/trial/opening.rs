@@ -187,8 +187,14 @@ impl Tester {
 
     fn await_links(&mut self) -> Result<()> {
         let mut speeds = Vec::new();
-        for port in &self.ports {
+        for port in &mut self.ports {
             port::wait_for_link(&port.name, &*port.link, self.options.patience)?;
+            // In zero-copy mode, ice and i40e receive nothing on a queue until it has been woken.
+            for sender in &mut port.senders {
+                if let Sender::Ring(ring) = sender {
+                    ring.flush()?;
+                }
+            }
             check_mtu(&port.name, &*port.link, &self.setup.frames)?;
             speeds.extend(port.link.state()?.speed);
         }

@@ -30,9 +30,11 @@ pub fn sent(handed: u64, unsent: Option<u64>, port: Option<Statistics>, received
 /// How many frames the receive port dropped before they could be counted.
 pub fn receive_drops(port: Option<Statistics>, counts: &Counts) -> u64 {
     let Some(port) = port else { return 0 };
-    // Some drivers, such as virtio_net, count each frame that XDP consumed as dropped.
+    // Some drivers, such as virtio_net, count each frame that XDP consumed as dropped. Others,
+    // such as ice, put real losses there, so only a near match is taken for the former.
     let consumed = counts.arrivals();
-    port.receive_misses + port.receive_drops.checked_sub(consumed).unwrap_or(port.receive_drops)
+    let beyond = port.receive_drops.checked_sub(consumed).filter(|&more| more <= consumed / 100);
+    port.receive_misses + beyond.unwrap_or(port.receive_drops)
 }
 
 #[cfg(test)]
@@ -66,5 +68,6 @@ mod tests {
         };
         assert_eq!(receive_drops(port(1005), &counts), 7);
         assert_eq!(receive_drops(port(5), &counts), 7);
+        assert_eq!(receive_drops(port(1500), &counts), 1502);
     }
 }

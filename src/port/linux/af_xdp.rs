@@ -16,10 +16,8 @@ use crate::port::pacer::MAX_BURST;
 use crate::wire::writer::{FrameWriter, MIN_BUFFER_BYTES};
 
 const SEND_BUFFERS: u32 = 1024;
-/// In zero-copy mode the queue receives into our memory, ARP too, and drops all if it has none.
-/// The kernel reuses these buffers by itself, since no frame is ever redirected to the socket.
-/// Drivers fill their whole receive ring first, and the usual ones default to 2048 at most.
-const RECEIVE_BUFFERS: u32 = 4096;
+/// Receive buffers beyond the size of the driver's ring, which it fills whole.
+const SPARE_RECEIVE_BUFFERS: u32 = 512;
 /// Raises the 32 frames that one system call copies (Linux 6.17).
 const XDP_MAX_TX_SKB_BUDGET: i32 = 9;
 /// The kernel frees a queue some time after its last socket closed.
@@ -29,6 +27,18 @@ const BUSY_PATIENCE: Duration = Duration::from_secs(3);
 pub enum Mode {
     ZeroCopy,
     Copy,
+}
+
+/// What a socket's memory must suit.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub mode: Mode,
+    pub mtu: u32,
+    pub receive_slots: Option<u32>,
+}
+
+pub fn os_error(fault: &anyhow::Error) -> Option<i32> {
+    fault.root_cause().downcast_ref().and_then(std::io::Error::raw_os_error)
 }
 
 pub struct XdpRing {
@@ -50,12 +60,11 @@ struct Buffers {
 }
 
 impl XdpRing {
-    pub fn open(name: &str, queue: u32, mtu: u32, mode: Mode) -> Result<Self> {
+    pub fn open(name: &str, queue: u32, shape: Shape) -> Result<Self> {
         let start = Instant::now();
         loop {
-            let opened = Self::bind(name, queue, mtu, mode);
-            let cause = opened.as_ref().err().and_then(|fault| fault.root_cause().downcast_ref());
-            if cause.and_then(std::io::Error::raw_os_error) != Some(libc::EBUSY) {
+            let opened = Self::bind(name, queue, shape);
+            if opened.as_ref().err().and_then(os_error) != Some(libc::EBUSY) {
                 return opened;
             }
             ensure!(start.elapsed() < BUSY_PATIENCE, "another AF_XDP socket has queue {queue}");
@@ -63,16 +72,25 @@ impl XdpRing {
         }
     }
 
-    fn bind(name: &str, queue: u32, mtu: u32, mode: Mode) -> Result<Self> {
+    fn bind(name: &str, queue: u32, shape: Shape) -> Result<Self> {
         super::bpf::silence_libraries();
+        let Shape { mode, mtu, receive_slots } = shape;
+        // In zero-copy mode the queue receives into our memory, ARP too, and drops all if it has
+        // none. The kernel reuses those buffers itself: no frame is ever redirected to the socket.
         let (flag, receive_buffers) = match mode {
-            Mode::ZeroCopy => (BindFlags::XDP_ZEROCOPY, RECEIVE_BUFFERS),
+            Mode::ZeroCopy => {
+                (BindFlags::XDP_ZEROCOPY, receive_slots.unwrap_or(0) + SPARE_RECEIVE_BUFFERS)
+            }
             Mode::Copy => (BindFlags::XDP_COPY, 0),
         };
         let layout = UmemConfig::builder()
-            // Zero-copy drivers refuse buffers that a frame of the port's MTU would not fit.
-            .frame_size(FrameSize::new(if mtu <= 1500 { 2048 } else { 4096 })?)
-            .fill_queue_size(QueueSize::new(RECEIVE_BUFFERS)?)
+            // In buffers of 2048 bytes, ixgbe silently drops received frames of over 1024.
+            .frame_size(FrameSize::new(if mode == Mode::Copy && mtu <= 1500 {
+                2048
+            } else {
+                4096
+            })?)
+            .fill_queue_size(QueueSize::new(receive_buffers.max(64).next_power_of_two())?)
             .comp_queue_size(QueueSize::new(SEND_BUFFERS)?)
             .build()?;
         let count = NonZeroU32::MIN.saturating_add(SEND_BUFFERS + receive_buffers - 1);

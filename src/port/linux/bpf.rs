@@ -72,10 +72,6 @@ impl Attachment {
             }
         }
     }
-
-    pub fn is_native(&self) -> bool {
-        self.not_native.is_none()
-    }
 }
 
 impl fmt::Display for Attachment {

@@ -8,11 +8,11 @@ mod control;
 mod packet;
 mod socket;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::os::{Claim, Interface, LinkState, Surroundings};
 use super::{Counter, Engine, Link, Port, Role, Sender, wait_for_link};
-use af_xdp::{Mode, XdpRing};
+use af_xdp::{Mode, Shape, XdpRing};
 use bpf::Attachment;
 use bpf_counter::BpfCounter;
 use bpf_sender::BpfSender;
@@ -97,11 +97,13 @@ fn open_senders(held: &mut Held, role: &Role) -> Result<(&'static str, Vec<Sende
         true => bail!("cannot send from {name} with that engine: {fault:#}; try --engine auto"),
         false => Ok(()),
     };
-    if allows(Engine::AfXdp)
-        && let Ok(rings) = open_xdp_rings(held, role, Mode::ZeroCopy)
-        && held.attach_for_sending().is_ok()
-    {
-        return Ok(("af-xdp", rings, "with AF_XDP, zero-copy".to_owned()));
+    let mut no_zero_copy = String::new();
+    if allows(Engine::AfXdp) {
+        let rings = open_xdp_rings(held, role, Mode::ZeroCopy);
+        match rings.and_then(|rings| held.attach_for_sending().map(|()| rings)) {
+            Ok(rings) => return Ok(("af-xdp", rings, "with AF_XDP, zero-copy".to_owned())),
+            Err(fault) => no_zero_copy = why_no_zero_copy(&fault, held.state()?.mtu),
+        }
     }
     if allows(Engine::Bpf) {
         match open_bpf_senders(held, role) {
@@ -114,9 +116,9 @@ fn open_senders(held: &mut Held, role: &Role) -> Result<(&'static str, Vec<Sende
     }
     let mut why = String::new();
     if allows(Engine::AfXdp) {
-        let copying = "with AF_XDP in copy mode (the driver offers no zero-copy)";
+        let copying = format!("with AF_XDP in copy mode ({no_zero_copy})");
         match open_xdp_rings(held, role, Mode::Copy) {
-            Ok(rings) => return Ok(("af-xdp", rings, copying.to_owned())),
+            Ok(rings) => return Ok(("af-xdp", rings, copying)),
             Err(fault) => {
                 insist(Engine::AfXdp, &fault)?;
                 why = format!(" ({fault:#})");
@@ -128,6 +130,14 @@ fn open_senders(held: &mut Held, role: &Role) -> Result<(&'static str, Vec<Sende
     Ok(("packet", rings, format!("with a packet socket{why}")))
 }
 
+fn why_no_zero_copy(fault: &anyhow::Error, mtu: u32) -> String {
+    match af_xdp::os_error(fault) {
+        Some(libc::EOPNOTSUPP) => "the driver offers no zero-copy".to_owned(),
+        _ if mtu > 3000 => format!("zero-copy needs an MTU of at most 3000, and it is {mtu}"),
+        _ => format!("zero-copy failed: {}", fault.root_cause()),
+    }
+}
+
 fn open_xdp_rings(held: &Held, role: &Role, mode: Mode) -> Result<Vec<Sender>> {
     if role.jumbo {
         bail!("AF_XDP takes frames of up to {} bytes here", Role::JUMBO_ABOVE);
@@ -135,8 +145,9 @@ fn open_xdp_rings(held: &Held, role: &Role, mode: Mode) -> Result<Vec<Sender>> {
     // A socket binds to a transmit and a receive queue of one number.
     let hardware = held.interface.hardware();
     let queues = role.senders.min(hardware.transmit_queues).min(hardware.receive_queues);
-    let mtu = held.state()?.mtu;
-    let ring = |queue| Ok(Sender::Ring(Box::new(XdpRing::open(&held.name, queue, mtu, mode)?)));
+    let shape =
+        Shape { mode, mtu: held.state()?.mtu, receive_slots: held.interface.receive_ring_slots() };
+    let ring = |queue| Ok(Sender::Ring(Box::new(XdpRing::open(&held.name, queue, shape)?)));
     (0..queues as u32).map(ring).collect()
 }
 
@@ -158,12 +169,9 @@ fn open_bpf_senders(held: &mut Held, role: &Role) -> Result<Vec<Sender>> {
 impl Held {
     /// Makes sure that the driver runs an XDP program, as most need before they send XDP frames.
     fn attach_for_sending(&mut self) -> Result<()> {
-        match &self.attachment {
-            Some(attachment) if !attachment.is_native() => bail!("the driver has no native XDP"),
-            None if self.state()?.xdp_program.is_none() => {
-                self.attachment = Some(bpf::attach_idle_program(self.interface.index())?);
-            }
-            _ => {}
+        if !self.interface.has_native_xdp()? {
+            ensure!(self.state()?.xdp_program.is_none(), "the port runs XDP in generic mode");
+            self.attachment = Some(bpf::attach_idle_program(self.interface.index())?);
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ use crate::units::Mbps;
 
 const GET_SETTINGS: u32 = 0x01;
 const GET_DRIVER: u32 = 0x03;
+const GET_RINGS: u32 = 0x10;
 const GET_PAUSE: u32 = 0x12;
 const GET_STRINGS: u32 = 0x1b;
 const GET_COUNTERS: u32 = 0x1d;
@@ -68,6 +69,10 @@ impl Ethtool {
         Some((with_combined(channels[5]), with_combined(channels[6])))
     }
 
+    pub fn receive_ring_slots(&self) -> Option<u32> {
+        Some(self.ask(&[GET_RINGS], FIXED_WORDS)?[5])
+    }
+
     pub fn pauses(&self) -> bool {
         self.ask(&[GET_PAUSE], FIXED_WORDS).is_some_and(|pause| pause[2] | pause[3] != 0)
     }
@@ -117,7 +122,7 @@ pub fn refine(statistics: &mut Statistics, counters: &[(String, u64)]) {
                 statistics.pauses_sent = *value;
             }
             // mlx5 leaves XDP and AF_XDP frames out of the standard counter.
-            "tx_packets_phy" => statistics.transmitted = *value,
+            "tx_xsk_xmit" | "tx_xdp_xmit" => statistics.transmitted += *value,
             // Misses that the standard counters leave out: mlx5, ixgbe, i40e and ice.
             "rx_discards_phy"
             | "rx_no_dma_resources"
@@ -135,7 +140,7 @@ mod tests {
 
     #[test]
     fn pause_and_miss_counters_are_found_by_their_drivers_names() {
-        let counters = [("rx_pause_ctrl_phy", 7), ("tx_packets_phy", 90), ("rx_discards_phy", 2)];
+        let counters = [("rx_pause_ctrl_phy", 7), ("tx_xsk_xmit", 90), ("rx_discards_phy", 2)];
         let mut statistics = Statistics { receive_misses: 1, ..Statistics::default() };
         refine(&mut statistics, &counters.map(|(name, value)| (name.to_owned(), value)));
         let Statistics { pauses_received, transmitted, receive_misses, .. } = statistics;

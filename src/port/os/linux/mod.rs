@@ -48,6 +48,15 @@ impl Interface {
         self.index
     }
 
+    pub fn receive_ring_slots(&self) -> Option<u32> {
+        Ethtool::on(&self.name)?.receive_ring_slots()
+    }
+
+    /// Whether the driver itself runs an XDP program, anyone's.
+    pub fn has_native_xdp(&self) -> Result<bool> {
+        Ok(self.now()?.has_native_xdp)
+    }
+
     pub fn claim(&self) -> Result<Option<Claim>> {
         // Abstract socket names belong to the network namespace, as ports do.
         let name = SocketAddr::from_abstract_name(format!("equilibrium/port/{}", self.index))?;

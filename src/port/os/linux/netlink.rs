@@ -22,6 +22,7 @@ pub struct Link {
     pub name: String,
     pub index: u32,
     pub state: LinkState,
+    pub has_native_xdp: bool,
     /// The index of the port that this one is joined to, and its namespace if that is another.
     peer: (Option<u32>, Option<i32>),
 }
@@ -102,6 +103,8 @@ fn read_link(message: &Message) -> Option<Link> {
                 });
             }
             LinkAttribute::Xdp(facts) => {
+                link.has_native_xdp =
+                    facts.iter().any(|fact| matches!(fact, LinkXdp::DrvProgId(_)));
                 state.xdp_program = facts.iter().find_map(|fact| match fact {
                     LinkXdp::ProgId(id) | LinkXdp::DrvProgId(id) | LinkXdp::SkbProgId(id) => {
                         Some(*id)
