@@ -138,7 +138,7 @@ fn a_linux_end_and_a_freebsd_end_agree_on_keys_truncation_and_window() {
 
 #[test]
 fn keys_are_fresh_unless_given_and_their_files_are_private() {
-    let [first, second] = ["", ""].map(Rendered::of);
+    let [first, second] = ["name = 'same'"; 2].map(Rendered::of);
     assert!(keys(&first.text("dut/xfrm.batch")).is_disjoint(&keys(&second.text("dut/xfrm.batch"))));
     assert_eq!(fs::metadata(first.path("dut/xfrm.batch")).unwrap().permissions().mode() & 0o077, 0);
     let given = Rendered::of("tunnel.encryption_key = '$(a); \"b\"\u{20}0123456789'")

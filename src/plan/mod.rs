@@ -8,7 +8,7 @@ mod source;
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -78,6 +78,7 @@ pub struct Hook {
 impl Plan {
     pub fn read(path: &Path) -> Result<Self> {
         let text = input::read_text(path, MAX_BYTES)?;
+        ensure!(!text.trim().is_empty(), "{} is empty", path.display());
         let mut plan = Self::parse(&text).with_context(|| path.display().to_string())?;
         let folder = std::path::absolute(path)?.with_file_name("");
         for config in

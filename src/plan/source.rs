@@ -20,6 +20,10 @@ impl Source {
     }
 
     pub fn whole<T: DeserializeOwned>(&self) -> Result<T> {
+        DeTable::parse(&self.0).map_err(|fault| {
+            let message = format!("this is not valid TOML: {}", fault.message());
+            self.at(fault.span().map(|span| span.start), message)
+        })?;
         toml::from_str(&self.0).map_err(|fault| self.explain(&fault))
     }
 
