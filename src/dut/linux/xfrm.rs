@@ -45,7 +45,7 @@ pub fn renew(end: &End, keys: &Keys) -> String {
     remove_states(end) + &ip_batch(&states(end, keys))
 }
 
-/// By default only host-to-host policies are hashed, and adding each other one walks a list.
+/// By default only host-to-host policies are hashed, and older kernels walk a list to add another.
 fn hash_thresholds(end: &End, survey: &Survey) -> Vec<Change> {
     let many = end.tunnel.sas > FEW_SAS && end.tunnel.mode == Mode::Tunnel;
     let first_of_each_family = end.pairs.iter().step_by(end.tunnel.sas as usize).filter(|_| many);
