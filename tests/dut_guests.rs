@@ -10,8 +10,9 @@ use std::process::{Command, Stdio};
 use common::{Lab, error, eventually, json, succeed};
 use tempfile::TempDir;
 
+/// Leaves out the policies for neighbour discovery that libreswan installs as it starts.
 const STATE: &str = "ip -o address; ip -4 route show table all; ip -6 route show table all
-    ip neighbour show nud permanent; ip xfrm state; ip xfrm policy list nosock
+    ip neighbour show nud permanent; ip xfrm state; ip -o xfrm policy list nosock | grep -v ipv6-icmp
     ip -s -s xfrm policy count | grep thresholds; ethtool -k eth1; ethtool -l eth1
     grep . /proc/sys/net/ipv[46]/conf/*/forwarding /proc/irq/*/smp_affinity_list
     ls /var/run/ /etc/ipsec.d /etc/swanctl/conf.d | grep -e equilibrium -e bench || :";
