@@ -228,9 +228,12 @@ impl<'a> Bench<'a> for Rig<'a> {
             }
             None => search(measurer.as_mut()),
         };
+        // A gateway may have rebooted, or a port gone away: after a failure, all starts afresh.
+        if !searched.as_ref().is_ok_and(|result| result.equilibrium.is_some()) {
+            self.restore_gateways();
+        }
+        let mut result = searched?;
         self.open = Some(((flows, case.direction), measurer));
-        // A gateway that rebooted has lost its SAs: the next point starts from new ones.
-        let mut result = searched.inspect_err(|_| self.restore_gateways())?;
         lines.extend(transcript.ending(&result));
 
         let line_rate = case.frames.line_rate(result.link_mbps);

@@ -15,7 +15,6 @@ use crate::procedure::Settings;
 use crate::simulate::{Model, Simulator};
 use crate::sweep::store::{Kind, Manifest};
 use crate::sweep::{Defaults, Matrix, Ports, Rig, Step, SweepPlan, Written};
-use crate::trial::{End, Options};
 use crate::units::Family;
 use crate::wire::flows::Flows;
 
@@ -66,10 +65,7 @@ impl<'a> Setup<'a> {
             Model::load(path)?;
             anyhow::Ok(serde_json::from_str(&input::read_text(path, MAX_MODEL_BYTES)?)?)
         });
-        let mut tester = args.tester.clone();
-        tester.transmit =
-            tester.transmit.or(plan.tester.transmit.as_ref().map(ToString::to_string));
-        tester.receive = tester.receive.or(plan.tester.receive.as_ref().map(ToString::to_string));
+        let tester = args.tester.clone().or_plan(&plan)?;
         Ok(Self {
             defaults: defaults(args, &plan)?,
             settings: Settings { patience: tester.patience(), ..settings },
@@ -107,48 +103,6 @@ impl<'a> Setup<'a> {
         self.args.source.check(&self.tester)
     }
 
-    /// What of the tester's flags bears on a result.
-    fn describe_tester(&self, matrix: &Matrix<'_>) -> Result<Value> {
-        let flows = self.flows(&matrix.cases[0].plan(&self.plan))?;
-        let Flows { sources, destinations, source_ports, destination_ports } = flows;
-        let flows =
-            format!("{sources} port {source_ports} to {destinations} port {destination_ports}");
-        if self.is_simulated() {
-            return Ok(json!({ "flows": flows }));
-        }
-        let end = |end: &End| {
-            json!({
-                "port": end.port,
-                "vlan": end.vlan.map(|vlan| format!("{vlan:?}").replace(|letter: char| !letter.is_ascii_digit(), "")),
-                "address": end.address,
-                "gateway": end.gateway,
-                "gateway_mac": end.gateway_mac.map(|mac| mac.to_string()),
-            })
-        };
-        // Every field is named, so that a new one cannot be forgotten here.
-        let Options {
-            near,
-            far,
-            engine,
-            queues,
-            cpus,
-            dont_fragment,
-            bridged,
-            force: _,
-            patience: _,
-        } = self.tester.options()?;
-        Ok(json!({
-            "flows": flows,
-            "transmit": end(&near),
-            "receive": far.as_ref().map(end),
-            "engine": engine.name(),
-            "queues": queues,
-            "cpus": cpus,
-            "dont_fragment": dont_fragment,
-            "bridged": bridged,
-        }))
-    }
-
     pub fn manifest(&self, matrix: &Matrix<'_>) -> Result<Manifest> {
         let mut plan = match self.args.plan {
             Some(_) => serde_json::to_value(&self.plan)?,
@@ -165,7 +119,7 @@ impl<'a> Setup<'a> {
             "plan": plan,
             "size": self.sweep.sizes.is_empty().then_some(&self.defaults.size.0),
             "search": self.settings,
-            "tester": self.describe_tester(matrix)?,
+            "tester": self.tester.given(),
             "counters": self.model.is_none().then_some(&self.args.source),
             "model": self.model,
         });
