@@ -5,7 +5,7 @@ mod setup;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 
 use super::search::{FrameArgs, GoalArgs, SourceArgs};
@@ -89,7 +89,9 @@ pub fn run(args: SweepArgs) -> Result<Exit> {
         Ok(())
     });
     let published = match interrupt::signal() {
-        Some(_) => published.context("the finished points are kept, and the same command resumes"),
+        Some(_) => published.map_err(|fault| {
+            anyhow!("{fault:#}: the finished points are kept, and the same command resumes")
+        }),
         None => published,
     };
     if let (Err(fault), Err(_)) = (&closed, &published) {
