@@ -182,10 +182,13 @@ pub fn latencies(entry: &Entry) -> impl Iterator<Item = (f64, Vec<&LatencyResult
 
 pub fn latency(entries: &[&Entry]) -> Vec<LineChart> {
     let note = whiskers(entries);
+    let mut all = entries.iter().flat_map(|entry| &entry.runs).flat_map(|run| &run.latency);
+    let slow = all.any(|result| result.latency.delay_us.p50 > 5000.0);
+    let (unit, microseconds) = if slow { ("ms", 1000.0) } else { ("µs", 1.0) };
     let chart = |rivals: &Rivals<'_>, which: &str, of: fn(&LatencyResult) -> f64| {
         let line = |(name, entry): &(String, &Entry)| {
             let marks = latencies(entry).filter_map(|(x, results)| {
-                let y = Spread::of(results.into_iter().map(of))?;
+                let y = Spread::of(results.into_iter().map(|result| of(result) / microseconds))?;
                 Some(Mark { x, y, hollow: entry.is_marked() })
             });
             Line { name: name.clone(), marks: marks.collect() }
@@ -193,7 +196,7 @@ pub fn latency(entries: &[&Entry]) -> Vec<LineChart> {
         LineChart {
             title: format!("{which} latency{}", rivals.shared),
             x_axis: "Load (% of the equilibrium)".to_owned(),
-            y_axis: "One-way delay (µs)".to_owned(),
+            y_axis: format!("One-way delay ({unit})"),
             lines: rivals.named.iter().map(line).collect(),
             hollow_means: NOT_THE_DEVICE.to_owned(),
             note: note.clone(),
@@ -221,8 +224,8 @@ pub fn cores(entries: &[&Entry]) -> Vec<StackChart> {
             })
         });
         Some(StackChart {
-            title: format!("CPU at the equilibrium: {}", entry.name),
-            axis: "Busy time (% of the core)".to_owned(),
+            title: format!("CPU at the limit: {}", entry.name),
+            axis: "Time not idle (% of the core)".to_owned(),
             full: 100.0,
             parts: ["softirq", "IRQ", "system", "user", "stolen"].map(String::from).into(),
             rows: rows.collect(),

@@ -1,7 +1,6 @@
 //! What the page and the README say, in order.
 
 use super::{Entry, Results, graphs, grouped, limit_words};
-use crate::evidence::GatewayEvidence;
 use crate::report::compare::{self, Comparison, Criteria};
 use crate::report::{Document, Series, Spread, Table, figure};
 use crate::result::{LatencyResult, LimitedBy};
@@ -61,10 +60,7 @@ pub fn document(results: &Results, entries: &[&Entry], series: &[Series]) -> Doc
     }));
 
     page.heading("Hardware");
-    match hardware(entries) {
-        facts if facts.is_empty() => page.paragraph("The gateways' hardware was not recorded."),
-        facts => page.facts(facts),
-    }
+    hardware(&mut page, entries);
     page.heading("Set-up");
     page.facts([results.setup.clone(), conditions(entries)].concat());
     if !results.configuration.is_empty() {
@@ -232,16 +228,17 @@ fn conditions(entries: &[&Entry]) -> Vec<(String, String)> {
     }))
 }
 
-fn hardware(entries: &[&Entry]) -> Vec<(String, String)> {
+fn hardware(page: &mut Document, entries: &[&Entry]) {
     let evidence = entries.iter().filter_map(|entry| entry.typical_run()?.evidence.as_ref());
-    let machines = gathered(evidence.flat_map(|seen| &seen.gateways).flat_map(machine_facts));
-    if !machines.is_empty() {
-        return machines;
+    let roles = grouped(evidence.flat_map(|seen| &seen.gateways), |gateway| gateway.role == "dut");
+    for (is_dut, gateways) in &roles {
+        page.paragraph(if *is_dut { "The DUT:" } else { "The reference endpoint:" });
+        let facts = gateways.iter().flat_map(|gateway| gateway.machine.facts());
+        page.facts(gathered(facts.map(|(name, value)| (name.to_owned(), value))));
     }
-    gathered(entries.iter().filter_map(|entry| Some(("DUT OS".to_owned(), entry.system.clone()?))))
-}
-
-fn machine_facts(gateway: &GatewayEvidence) -> impl Iterator<Item = (String, String)> {
-    let role = if gateway.role == "dut" { "DUT" } else { "Reference" };
-    gateway.machine.facts().into_iter().map(move |(name, value)| (format!("{role} {name}"), value))
+    if roles.is_empty() {
+        page.paragraph("The gateways' hardware was not recorded.");
+        let systems = entries.iter().filter_map(|entry| entry.system.clone());
+        page.facts(gathered(systems.map(|system| ("The DUT's OS".to_owned(), system))));
+    }
 }
