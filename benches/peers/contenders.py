@@ -1,0 +1,64 @@
+"""The command line of each contender, with the fastest settings that were found for it."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from rig import FAR_ADDRESS, FAR_MAC, IN_FAR, OTHER_CPU, SENDING_CPU
+
+HEADER_BYTES = 42
+FLAT_OUT = 100_000_000
+PINNED = f"taskset -c {SENDING_CPU}"
+IPERF3_SERVER = f"{IN_FAR} taskset -c {OTHER_CPU} iperf3 --server --bind {FAR_ADDRESS}"
+
+
+@dataclass(frozen=True)
+class Ours:
+    binary: str
+
+    def trial(self, frame: int, pps: int, seconds: float, flags: str) -> str:
+        cpus = "" if "--cpus" in flags else f"--cpus {SENDING_CPU}"
+        return (
+            f"{shlex.quote(self.binary)} trial --json -t near {cpus} -s {frame - HEADER_BYTES}"
+            f" --pps {pps} --seconds {seconds} {flags}"
+        )
+
+    def sending(self, frame: int, flags: str, pps: int = FLAT_OUT, seconds: float = 60) -> str:
+        return self.trial(frame, pps, seconds, f"--send-only -d {FAR_MAC} {flags}")
+
+    def counting(self, frame: int, seconds: float, flags: str = "", pps: int = FLAT_OUT) -> str:
+        return self.trial(frame, pps, seconds, f"-r far --bridged {flags}")
+
+
+def testpmd(port: str, cpu: int, options: str) -> str:
+    return (
+        f"dpdk-testpmd --lcores 0@{OTHER_CPU},1@{cpu} --no-huge -m 512 --no-pci"
+        f" --file-prefix {port} --vdev net_af_xdp0,iface={port},busy_budget=0"
+        f" -- --total-num-mbufs=16384 --auto-start {options}"
+    )
+
+
+def testpmd_sending(frame: int) -> str:
+    options = f"--forward-mode=txonly --txpkts={frame} --burst=32 --eth-peer=0,{FAR_MAC}"
+    return testpmd("near", SENDING_CPU, options)
+
+
+def testpmd_counting() -> str:
+    return testpmd("far", OTHER_CPU, "--forward-mode=rxonly --burst=64")
+
+
+def trafgen(frame: int, pps: int | None = None) -> str:
+    packet = f"eth(da={FAR_MAC}), ipv4(sa=198.18.10.1, da=198.19.10.1), udp(sp=2001, dp=2001)"
+    Path("/run/trafgen.cfg").write_text(f"{{ {packet}, fill(0, {frame - HEADER_BYTES}) }}\n")
+    pacing = f"--gap {10**9 // pps}ns" if pps else "--ring-size 1MiB"
+    # It pins itself to CPU 0, and is kept from changing the machine's sysctls and interrupts.
+    return (
+        f"trafgen --no-sock-mem --notouch-irq --no-cpu-stats --cpus 1 --dev near"
+        f" --conf /run/trafgen.cfg {pacing}"
+    )
+
+
+def iperf3(frame: int, pps: int | None = None) -> str:
+    payload = frame - HEADER_BYTES
+    pacing = f"{pps * payload * 8} --pacing-timer {10**6 // pps}" if pps else "0"
+    return f"{PINNED} iperf3 --client {FAR_ADDRESS} --udp --length {payload} -t 60 -b {pacing}"
