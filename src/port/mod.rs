@@ -83,10 +83,12 @@ pub struct Role {
     /// Whether frames carry a VLAN tag, which a NIC may filter out.
     pub uses_vlan: bool,
     /// Whether frames of several sizes will be sent in one trial.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only BPF minds"))]
     pub mixes_sizes: bool,
     /// Whether frames may be larger than [`Role::JUMBO_ABOVE`].
     pub jumbo: bool,
     /// How long to wait for the link.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only BPF minds"))]
     pub patience: Duration,
 }
 

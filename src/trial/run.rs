@@ -45,11 +45,13 @@ pub enum Until {
     Answered,
 }
 
+type Thread<'scope> = ScopedJoinHandle<'scope, Result<Handed>>;
+
 struct Worker<'scope> {
     lane: usize,
     flows: usize,
     remote: Arc<dyn Remote>,
-    thread: ScopedJoinHandle<'scope, Result<Handed>>,
+    thread: Thread<'scope>,
 }
 
 /// The running workers. Dropping them stops them, so that no error leaves one sending.
@@ -102,7 +104,7 @@ fn spawn<'scope>(
     sender: &'scope mut Sender,
     cpu: Option<usize>,
     job: Job,
-) -> Result<(Arc<dyn Remote>, ScopedJoinHandle<'scope, Result<Handed>>)> {
+) -> Result<(Arc<dyn Remote>, Thread<'scope>)> {
     let remote = match sender {
         Sender::Ring(_) => Arc::new(Gauge::default()),
         Sender::SelfPaced(sender) => sender.remote(),

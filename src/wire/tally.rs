@@ -15,6 +15,7 @@ use crate::units::{Family, FrameSize, Pps};
 /// Frames are remembered in this many slots, so a duplicate shows for at least half as many frames.
 pub const SEEN_SLOTS: usize = 1 << 22;
 /// Room for a word of state per flow.
+#[cfg(target_os = "linux")]
 pub const FLOW_SLOTS: usize = super::flows::Flows::MAX as usize;
 /// Above this load, only one payload in [`CHECK_ONE_IN`] is summed.
 const CHECK_ALL_UP_TO: Pps = Pps(100_000.0);

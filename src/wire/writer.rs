@@ -189,7 +189,7 @@ impl FrameWriter {
     }
 
     /// The next frame in a buffer of its own.
-    #[cfg(any(test, feature = "internals"))]
+    #[cfg(test)]
     pub fn next_frame(&mut self) -> Vec<u8> {
         let mut frame = self.template.clone();
         frame.resize(frame.len().max(MIN_BUFFER_BYTES), 0);

@@ -121,6 +121,7 @@ pub fn settle_thread(cpu: Option<usize>) {
 }
 
 /// Turns a system call's return value into a result.
+#[cfg(target_os = "linux")]
 pub(super) fn checked<T: Default + PartialOrd>(returned: T) -> std::io::Result<T> {
     if returned < T::default() { Err(std::io::Error::last_os_error()) } else { Ok(returned) }
 }
