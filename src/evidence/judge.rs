@@ -175,6 +175,7 @@ pub fn blame(trials: &[Watched], tolerance: f64) -> Option<(LimitedBy, String)> 
 fn saturation(role: Role, activity: &Activity, outcome: &Outcome) -> Option<String> {
     // A virtual CPU cannot use the time that its hypervisor took.
     let is_full = |core: &&CoreUse| core.time.idle <= 1.0 - SATURATED + 1e-9;
+    let by_programs = |core: &&CoreUse| core.time.user > 0.5;
     let full: Vec<&CoreUse> = activity.cores.iter().filter(is_full).collect();
     let idle = activity.cores.iter().filter(|core| core.time.busy() < IDLE).count();
     let label = role.label();
@@ -185,6 +186,10 @@ fn saturation(role: Role, activity: &Activity, outcome: &Outcome) -> Option<Stri
             format!("{} of the {} cores of {label} are saturated", full.len(), activity.cores.len())
         }
     };
+    // That may be OpenVPN at work, or something that has nothing to do with the traffic.
+    if full.iter().all(by_programs) {
+        words += " by user programs (check that they are the VPN's)";
+    }
     if idle > 0 {
         words += &format!(" while {idle} {}", if idle == 1 { "idles" } else { "idle" });
         let decrypts = role != encrypting(outcome.direction) || outcome.other_direction.is_some();
@@ -312,5 +317,13 @@ mod tests {
         let (limit, sentence) = blame(&[forward(dut, gateway(0, 800, &[0.3]))], 0.01).unwrap();
         assert_eq!(limit, LimitedBy::Unknown);
         assert!(sentence.contains("may be full"));
+    }
+
+    #[test]
+    fn a_core_that_programs_fill_is_told_apart() {
+        let mut dut = gateway(800, 0, &[0.0]);
+        dut.cores[0].time = CpuTime { user: 0.9, softirq: 0.1, ..CpuTime::default() };
+        let (_, sentence) = blame(&[forward(dut, gateway(0, 800, &[0.3]))], 0.01).unwrap();
+        assert!(sentence.contains("saturated by user programs"), "{sentence}");
     }
 }
