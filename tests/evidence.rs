@@ -30,12 +30,10 @@ fn guests_prove_encryption_reveal_clear_text_and_count_frames() {
         assert_eq!(gateway["machine"]["nics"][0]["driver"], "virtio_net");
     }
 
-    // One of the 70 destinations is let past the tunnel.
+    // The plan's policies lose their templates, so the SAs are there and nothing uses them.
     let bypass = |role, way| {
-        let policy = format!("dst 198.19.10.1/32 dir {way}");
-        format!(
-            "[hooks.{role}]\nbefore = 'ip xfrm policy add {policy}'\nafter = 'ip xfrm policy delete {policy}'\n"
-        )
+        let policy = format!("src 198.18.0.0/16 dst 198.19.0.0/16 dir {way}");
+        format!("[hooks.{role}]\nbefore = 'ip xfrm policy update {policy}'\n")
     };
     let leaky =
         plan(&folder, &[GUESTS, &bypass("dut", "out"), &bypass("reference", "fwd")].concat());
