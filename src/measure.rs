@@ -38,6 +38,8 @@ pub struct Setup {
     pub frames: FrameMix,
     /// The speed of the tester's slower port, where it has a real one.
     pub port_speed: Option<Mbps>,
+    /// Whether frames carry a VLAN tag on the tester's links, which lowers their line rate.
+    pub tagged: bool,
     /// Which way the frames go.
     pub direction: Direction,
     /// How many flows they are spread over.
@@ -55,6 +57,7 @@ impl Setup {
             family,
             frames,
             port_speed: None,
+            tagged: false,
             direction: Direction::Forward,
             flows: 1,
             engine: engine.to_owned(),

@@ -29,9 +29,23 @@ use clap::{Parser, Subcommand};
 use self::{linux_only as demo, linux_only as lab};
 use crate::{console, interrupt};
 
+const HELP: &str = "\
+{about}
+
+Examples:
+  equilibrium demo                                  measure a disposable ESP tunnel on this machine
+  equilibrium doctor -t eth2 -r eth3                check the ports first
+  equilibrium -4 -t eth2 -r eth3                    find the gateway's equilibrium
+  equilibrium -6 -t eth2 -r eth3 -s 1200 --json     over IPv6, with larger frames, for a script
+  equilibrium sweep -t eth2 -r eth3 --sizes 64,512,1400 --out results
+
+{usage-heading} {usage}
+
+{all-args}";
+
 /// Finds the highest load that a VPN gateway forwards, and names what limits it.
 #[derive(Parser)]
-#[command(version, args_conflicts_with_subcommands = true)]
+#[command(version, args_conflicts_with_subcommands = true, help_template = HELP)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,

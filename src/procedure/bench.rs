@@ -87,7 +87,7 @@ impl<'a> Bench<'a> {
     pub fn path(&self) -> Path<'_> {
         let (setup, tunnel) = (self.setup(), &self.settings.tunnel);
         let link = self.settings.link_speed(setup);
-        Path { frames: &setup.frames, family: setup.family, link, tunnel }
+        Path { frames: &setup.frames, family: setup.family, link, tagged: setup.tagged, tunnel }
     }
 
     pub fn tell(&mut self, event: Event<'_>) {

@@ -48,7 +48,7 @@ pub fn run(
     for size in [small, FrameSize::from_payload(setup.family, 500)?, FrameSize::new(1514)?] {
         let frames = FrameMix::from(size);
         tester.set_frames(frames.clone())?;
-        let line_rate = frames.line_rate(setup.port_speed.unwrap_or(UNLIMITED));
+        let line_rate = frames.line_rate_on(setup.port_speed.unwrap_or(UNLIMITED), setup.tagged);
         let outcome = tester.measure(&Request::new(line_rate, duration))?;
         if outcome.interrupted {
             return Ok(result);

@@ -137,7 +137,8 @@ impl<'a> Account<'a> {
         let sent = reconcile::sent(handed.frames, handed.unsent, sending, counts.received);
         ensure!(
             sent > 0 || handed.frames == 0,
-            "{} took {} frames and sent none: check its link and flow control, or try another --engine",
+            "{} took {} frames and sent none, by its own counters: check its link and flow control, \
+             or try another --engine",
             ports[lane.from].name,
             handed.frames
         );

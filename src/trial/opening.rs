@@ -103,8 +103,8 @@ impl Tester {
         for side in &sides {
             refuse_early(side, &frames, options.force)?;
         }
-        let setup =
-            Setup { direction, flows: flows.count(), ..Setup::new(flows.family(), frames, "") };
+        let tagged = sides.iter().any(|side| side.end.vlan.is_some());
+        let setup = Setup { tagged, direction, flows: flows.count(), ..Setup::new(flows.family(), frames, "") };
         let (lanes, ports, last_trial) = (Vec::new(), Vec::new(), TrialId::random());
         let mut tester = Self { options, setup, lanes, ports, opener, last_trial };
         tester.open_ports(&sides)?;

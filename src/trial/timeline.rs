@@ -71,7 +71,7 @@ impl Timeline {
     /// The share of the frames sent that the gateway kept up with.
     ///
     /// It is taken between the lowest backlog in the second tenth of the trial and that in the
-    /// last tenth, so that neither a burst allowance at the start nor a deep queue that empties
+    /// last quarter, so that neither a burst allowance at the start nor a deep queue that empties
     /// after the end counts. It is never more than the share that arrived at all.
     pub fn forwarded_share(&self, sent: u64, received: u64) -> f64 {
         let overall = if sent == 0 { 0.0 } else { received as f64 / sent as f64 };
@@ -86,7 +86,7 @@ impl Timeline {
         let tenth = flowing.len() / 10;
         let lowest = |samples: &[Sample]| samples.iter().copied().min_by_key(backlog);
         let early = lowest(&flowing[tenth..2 * tenth])?;
-        let late = lowest(&flowing[flowing.len() - tenth..])?;
+        let late = lowest(&flowing[flowing.len() - flowing.len() / 4..])?;
         let sent = late.sent.saturating_sub(early.sent) as f64;
         let growth = (backlog(&late) - backlog(&early)) as f64;
         let slack = 2.0 + sent * JITTER.div_duration_f64(late.at - early.at);

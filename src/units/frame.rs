@@ -11,6 +11,7 @@ use super::{Mbps, Pps};
 const ETHERNET_HEADER_BYTES: u16 = 14;
 const UDP_HEADER_BYTES: u16 = 8;
 const FCS_BYTES: u16 = 4;
+const VLAN_TAG_BYTES: f64 = 4.0;
 /// FCS, preamble and the gap between frames.
 const LINE_OVERHEAD_BYTES: f64 = 24.0;
 
@@ -168,7 +169,12 @@ impl FrameMix {
 
     /// The most of these frames that fit a link of this speed.
     pub fn line_rate(&self, link: Mbps) -> Pps {
-        Pps::filling(link, self.mean_bytes(), 1.0)
+        self.line_rate_on(link, false)
+    }
+
+    /// The same on a link where each frame may carry a VLAN tag.
+    pub(crate) fn line_rate_on(&self, link: Mbps, tagged: bool) -> Pps {
+        Pps::filling(link, self.mean_bytes() + if tagged { VLAN_TAG_BYTES } else { 0.0 }, 1.0)
     }
 
     /// The speed of the link that these frames fill at `rate`.
@@ -212,5 +218,6 @@ mod tests {
         assert!((frames.link_filled_by(line).0 - 1000.0).abs() < 1e-9);
         let smallest = FrameMix::from(FrameSize::MIN);
         assert_eq!(smallest.line_rate(Mbps(10_000.0)).0 as u64, 14_880_952);
+        assert_eq!(smallest.line_rate_on(Mbps(10_000.0), true).0 as u64, 14_204_545);
     }
 }

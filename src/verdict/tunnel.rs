@@ -57,12 +57,14 @@ pub struct Path<'a> {
     pub family: Family,
     /// The speed of the tester's link.
     pub link: Mbps,
+    /// Whether frames carry a VLAN tag on that link.
+    pub tagged: bool,
     pub tunnel: &'a Tunnel,
 }
 
 impl Path<'_> {
     pub fn line_rate(&self) -> Pps {
-        self.frames.line_rate(self.link)
+        self.frames.line_rate_on(self.link, self.tagged)
     }
 
     pub fn tunnel_link(&self) -> Mbps {
