@@ -3,12 +3,12 @@
 mod backend;
 mod change;
 mod end;
-mod freebsd;
+pub mod freebsd;
 mod gateway;
 mod host;
 pub mod journal;
 mod keys;
-mod linux;
+pub mod linux;
 pub mod names;
 pub mod setkey;
 pub mod shell;

@@ -13,8 +13,8 @@
 mod freebsd;
 #[cfg(target_os = "freebsd")]
 pub use freebsd::{Claim, Interface, cpus, favour_this_thread, port_names};
-#[cfg(any(target_os = "freebsd", test))]
-mod freebsd_tables;
+#[cfg(any(target_os = "freebsd", test, feature = "internals"))]
+pub mod freebsd_tables;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "linux")]

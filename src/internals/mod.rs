@@ -1,5 +1,7 @@
 //! What the benchmarks and fuzz targets need from private modules. Nothing here is promised.
 
+pub mod parsers;
+
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
@@ -10,7 +12,6 @@ use crate::port::pacer::Pacer;
 use crate::port::{Gauge, Job, Ring, os};
 use crate::trial::worker;
 use crate::units::{Family, Pps};
-use crate::wire::control::Message;
 use crate::wire::stream::Stream;
 use crate::wire::tag::TrialId;
 use crate::wire::tally::{Counts, Expectation, Tally};
@@ -97,16 +98,4 @@ pub fn counting_cost(family: Family, payload: u64, flows: u32, duration: Duratio
     }
     anyhow::ensure!(counts.arrivals() == counts.received, "frames were miscounted: {counts:?}");
     Ok(spent.as_nanos() as f64 / counts.received as f64)
-}
-
-/// Gives `frame` to everything that reads frames from the wire.
-pub fn read_frame(frame: &[u8]) {
-    static TALLIES: std::sync::LazyLock<[Tally; 3]> = std::sync::LazyLock::new(|| {
-        [(Family::Ipv4, 18), (Family::Ipv6, 0), (Family::Ipv6, 33)].map(|(family, payload)| {
-            let stream = Stream::example(family, payload);
-            Tally::new(Expectation::new(&stream, TRIAL, Pps(1.0), stream.hop.to, true))
-        })
-    });
-    TALLIES.iter().for_each(|tally| _ = tally.count(frame, &mut Counts::default()));
-    Message::parse(frame);
 }
