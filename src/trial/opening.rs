@@ -104,7 +104,12 @@ impl Tester {
             refuse_early(side, &frames, options.force)?;
         }
         let tagged = sides.iter().any(|side| side.end.vlan.is_some());
-        let setup = Setup { tagged, direction, flows: flows.count(), ..Setup::new(flows.family(), frames, "") };
+        let setup = Setup {
+            tagged,
+            direction,
+            flows: flows.count(),
+            ..Setup::new(flows.family(), frames, "")
+        };
         let (lanes, ports, last_trial) = (Vec::new(), Vec::new(), TrialId::random());
         let mut tester = Self { options, setup, lanes, ports, opener, last_trial };
         tester.open_ports(&sides)?;

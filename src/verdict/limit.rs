@@ -158,8 +158,13 @@ mod tests {
         let frames = FrameMix::from(FrameSize::new(542).unwrap());
         let pps = |mbps: f64| frames.pps(Mbps(mbps));
         let pairs = [500.0, 750.0, 1000.0].map(|load: f64| (pps(load), pps(load.min(capacity))));
-        let path =
-            Path { frames: &frames, family: Family::Ipv4, link: Mbps(1000.0), tagged: false, tunnel: &tunnel };
+        let path = Path {
+            frames: &frames,
+            family: Family::Ipv4,
+            link: Mbps(1000.0),
+            tagged: false,
+            tunnel: &tunnel,
+        };
         from_pairs(&pairs, pps(capacity), 0.01, &path)
     }
 
@@ -178,8 +183,13 @@ mod tests {
     fn a_generator_that_cannot_hold_the_load_is_not_the_devices_fault() {
         let frames = FrameMix::from(FrameSize::MIN);
         let tunnel = Tunnel::default();
-        let path =
-            Path { frames: &frames, family: Family::Ipv4, link: Mbps(1000.0), tagged: false, tunnel: &tunnel };
+        let path = Path {
+            frames: &frames,
+            family: Family::Ipv4,
+            link: Mbps(1000.0),
+            tagged: false,
+            tunnel: &tunnel,
+        };
         let limit = |held: f64| {
             let failed = Trial {
                 load: Pps(1015.0),

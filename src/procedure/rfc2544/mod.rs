@@ -127,7 +127,10 @@ pub fn run(
         let mut size = SizeResult {
             frame_bytes: result::frame_bytes(frames),
             frame_mix: result::frame_mix(frames),
-            theoretical: Throughput::new(frames.line_rate_on(link, measurer.setup().tagged), frames),
+            theoretical: Throughput::new(
+                frames.line_rate_on(link, measurer.setup().tagged),
+                frames,
+            ),
             ..SizeResult::default()
         };
         let unsendable = measurer.set_frames(frames.clone()).err();
