@@ -19,6 +19,8 @@ modprobe -a virtio_net tun
 modprobe -q aesni_intel || true
 sh -e /etc/lab/gateway
 /usr/sbin/sshd -f /etc/lab/sshd_config
+# sshd leaves the foreground before it listens.
+until ss -Hltn sport = :22 | grep -q .; do sleep 0.1; done
 echo "lab guest is ready"
 END
 

@@ -28,6 +28,9 @@ pub struct Trial {
 
 /// Reads a `.sender` file. One that stops before the end of its estimate is an error.
 pub fn parse_transcript(text: &str) -> Result<Transcript> {
+    const UNFINISHED: &str = "it is truncated or its search failed: it has no `Estimated` line";
+    // Checked first, since the line at which it was cut would be blamed otherwise.
+    ensure!(text.to_ascii_lowercase().contains("estimated"), UNFINISHED);
     let mut transcript = Transcript::default();
     let (mut offered, mut generated, mut estimated) = (None, None, false);
     for (written, number) in text.lines().zip(1..) {
@@ -68,7 +71,7 @@ pub fn parse_transcript(text: &str) -> Result<Transcript> {
             }));
         }
     }
-    ensure!(estimated, "it is truncated or its search failed: it has no `Estimated` line");
+    ensure!(estimated, UNFINISHED);
     Ok(transcript)
 }
 
