@@ -103,12 +103,13 @@ fn a_failure_or_a_signal_leaves_nothing_behind() {
     assert!(bench.has("after"));
     assert_eq!(bench.state(), before);
 
-    let plan = plan("rm -f after; touch started; sleep 100");
+    let plan = plan("rm -f after; touch started; sleep 500");
     for signal in ["-KILL", "-TERM"] {
         let mut apply = bench.dut("apply", &plan).stderr(Stdio::null()).spawn().unwrap();
         eventually("the hook has started", || bench.has("started"));
         assert_ne!(bench.state(), before);
         succeed(Command::new("kill").args([signal, &apply.id().to_string()]));
+        eventually("the signal has ended it", || apply.try_wait().unwrap().is_some());
         let code = apply.wait().unwrap().code();
         if signal == "-KILL" {
             assert!(succeed(&mut bench.dut("restore", &plan)).contains("add 14 addresses"));

@@ -13,7 +13,7 @@ mod linux_only;
 mod manual;
 mod report;
 mod rfc2544;
-mod search;
+pub mod search;
 mod selftest;
 mod soak;
 mod sweep;
@@ -75,7 +75,7 @@ enum Command {
 
 /// How a command that did its job ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Exit {
+pub(crate) enum Exit {
     Success,
     /// A regression, or a missed `--expect`.
     BelowExpectation,

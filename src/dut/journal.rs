@@ -40,7 +40,8 @@ pub fn apply(host: &Host, changes: &[Change]) -> Result<()> {
         writeln!(script, "printf '%s\\n' {}", quote(format!("{MARK}{description}")))?;
         writeln!(script, "(\n:\n{commands}\n) >&2")?;
     }
-    let output = host.attempt(&script, BULK_LIMIT)?;
+    // A signal may cut this short: whatever was begun is on record.
+    let output = host.spawn(&script)?.wait(BULK_LIMIT)?;
     if !output.succeeded() {
         let step = marked(&output.stdout).pop().unwrap_or_else(|| "start a journal".to_owned());
         bail!("cannot {step} on {}: {}", host.label, output.complaint());

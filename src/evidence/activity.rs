@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::record::{CoreUse, CpuTime, SaUse};
 use super::snapshot::{Carried, CpuSeconds, SaId, Snapshot};
+use crate::result::evidence::{CoreUse, CpuTime, SaUse};
 
 /// The plan's SAs on one gateway, as (its address, its peer's). Others' traffic proves nothing.
 pub type Ends = BTreeSet<(IpAddr, IpAddr)>;

@@ -202,7 +202,7 @@ echo '== counts'; count {} rx; count {} tx"#,
     )
 }
 
-fn parse(text: &str) -> Result<[u64; 2]> {
+pub fn parse(text: &str) -> Result<[u64; 2]> {
     let sections = Sections::split(text);
     if let [received, transmitted] = sections.lines("counts")
         && let (Ok(received), Ok(transmitted)) = (received.parse(), transmitted.parse())

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 
 use super::activity::Activity;
-use super::record::CoreUse;
 use crate::dut::Role;
 use crate::measure::{Direction, Outcome};
 use crate::result::LimitedBy;
+use crate::result::evidence::CoreUse;
 
 /// A core this busy has nothing left to give. A passing trial lies a little under the limit.
 pub const SATURATED: f64 = 0.9;
@@ -215,8 +215,8 @@ pub fn errors(trials: &[Watched], role: Role) -> BTreeMap<String, u64> {
 mod tests {
     use std::time::Duration;
 
-    use super::super::record::{CpuTime, SaUse};
     use super::*;
+    use crate::result::evidence::{CpuTime, SaUse};
     use crate::units::Pps;
 
     fn gateway(encrypted: u64, decrypted: u64, busy: &[f64]) -> Activity {

@@ -4,18 +4,19 @@
 //! sshd, and the reading would take CPU from what is being measured.
 
 mod activity;
-mod counters;
+pub mod counters;
 mod judge;
-mod machine;
+pub mod machine;
 mod observer;
-mod record;
-mod snapshot;
+pub mod snapshot;
 mod witness;
 
+#[cfg(test)]
+pub use crate::result::evidence::SaUse;
+pub use crate::result::evidence::{
+    CoreUse, CpuTime, Encryption, Evidence, GatewayEvidence, Machine,
+};
 pub use counters::DutCounters;
 pub use judge::SATURATED;
 pub use observer::{Observer, on_each};
-#[cfg(test)]
-pub use record::SaUse;
-pub use record::{CoreUse, CpuTime, Encryption, Evidence, GatewayEvidence, Machine};
 pub use witness::{Witness, search_under_plan};

@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::activity::{self, Activity, Ends};
-use super::record::{CoreUse, GatewayEvidence, Machine};
 use super::snapshot::Snapshot;
 use super::{machine, snapshot};
 use crate::dut::{Host, Os, Role, Vpn};
 use crate::plan::{Deployment, Plan};
+use crate::result::evidence::{CoreUse, GatewayEvidence, Machine};
 use crate::tuning::Sections;
 
 pub struct Observer {

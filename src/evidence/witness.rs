@@ -7,11 +7,11 @@ use anyhow::Result;
 use super::activity::Activity;
 use super::judge::{self, Watched};
 use super::observer::{Observer, on_each};
-use super::record::{Encryption, Evidence};
 use super::snapshot::Snapshot;
 use crate::dut::Vpn;
 use crate::measure::{Measurer, Outcome, Probe, Request, Setup};
 use crate::plan::{Deployment, Plan};
+use crate::result::evidence::{Encryption, Evidence};
 use crate::result::{LimitedBy, SearchResult};
 use crate::units::FrameMix;
 

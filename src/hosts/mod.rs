@@ -3,12 +3,12 @@
 //! The DUT runs the clients and the reference endpoint the servers.
 
 mod assess;
-mod iperf;
+pub mod iperf;
 mod layout;
 mod programs;
 mod report;
 mod result;
-mod settings;
+pub mod settings;
 mod study;
 
 pub use report::{overview, report};

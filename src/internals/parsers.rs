@@ -62,7 +62,7 @@ fn value(text: &str) {
 fn plan(text: &str) {
     if let Ok(plan) = Plan::parse(text) {
         let _ = (plan.site().flows(), plan.section::<SweepPlan>("sweep"));
-        let _ = plan.section::<hosts::HostsPlan>("hosts");
+        let _ = plan.section::<hosts::settings::HostsPlan>("hosts");
     }
 }
 

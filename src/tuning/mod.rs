@@ -4,8 +4,8 @@
 //! make the [`queue_changes`], then ask for the [`affinity_changes`].
 
 mod cpus;
-mod freebsd;
-mod linux;
+pub mod freebsd;
+pub mod linux;
 mod placement;
 mod sections;
 mod settings;

@@ -12,7 +12,7 @@ mod kernel;
 mod listen;
 #[cfg(any(test, feature = "internals"))]
 mod model;
-mod name;
+pub mod name;
 mod receive;
 mod ring;
 #[cfg(test)]

@@ -1,9 +1,11 @@
 //! The documents that `--json` prints and that sweeps store. Fields may be added, never changed.
 
+pub(crate) mod evidence;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::evidence::Evidence;
+use self::evidence::Evidence;
 use crate::measure::{Damage, Direction, Latency, Outcome, Setup, TesterFaults};
 use crate::units::{Family, FrameMix, Mbps, Pps};
 use crate::wire::esp::Cipher;
@@ -66,7 +68,7 @@ pub struct SearchResult {
     pub repeats: Option<Repeats>,
     /// What the gateways themselves showed during the search.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub evidence: Option<Evidence>,
+    pub(crate) evidence: Option<Evidence>,
     /// Every trial that sent traffic, in order.
     pub trials: Vec<TrialRecord>,
 }
