@@ -19,7 +19,7 @@ struct expectation {
 
 // One cache line.
 struct counts {
-	__u64 received, duplicated, reordered, corrupted, fragmented, misaddressed, unrouted, unused;
+	__u64 received, duplicated, reordered, corrupted, fragmented, misaddressed, unrouted, udp_bytes;
 };
 
 struct {
@@ -124,8 +124,14 @@ static __always_inline int has_right_checksum(struct xdp_md *context,
 	return sum >= 0 && fold(sum + bpf_htons(UDP) + bpf_htons(datagram->udp_bytes)) == 0xffff;
 }
 
+static __always_inline void receive(struct counts *counts, __u16 udp_bytes)
+{
+	counts->received++;
+	counts->udp_bytes += udp_bytes;
+}
+
 static __always_inline void count_tagged(struct counts *counts, __u32 flow, __u64 sequence,
-					 __u32 sent_at)
+					 __u32 sent_at, __u16 udp_bytes)
 {
 	const struct expectation *expected = &shared.expected;
 	__u32 slot_bits = expected->slot_bits, run_bits = expected->run_bits;
@@ -145,7 +151,7 @@ static __always_inline void count_tagged(struct counts *counts, __u32 flow, __u6
 		return;
 	}
 	seen_line->laps[slot % 32] = lap;
-	counts->received++;
+	receive(counts, udp_bytes);
 
 	__u32 before = flow_line->highest[word % 16], next = sequence + 1;
 	if (before && (__s32)(next - before) < 0)
@@ -202,13 +208,13 @@ static __always_inline int count(struct xdp_md *context, void *frame, void *end,
 		 datagram->udp_at + datagram->udp_bytes > length)
 		counts->corrupted++;
 	else if (!tagged)
-		counts->received++;
+		receive(counts, datagram->udp_bytes);
 	else if (!intact || flow >= expected->flows ||
 		 (!((sequence + flow) & expected->check_mask) &&
 		  !has_right_checksum(context, datagram)))
 		counts->corrupted++;
 	else
-		count_tagged(counts, flow, sequence, sent_at);
+		count_tagged(counts, flow, sequence, sent_at, datagram->udp_bytes);
 	return XDP_DROP;
 }
 

@@ -61,5 +61,6 @@ fn another_vpn_is_labelled_as_not_verified() {
     let text = "[dut]\nnamespace = 'dut'\n[tunnel]\nvpn = 'hooks'\n[hooks.dut]\nbefore = 'true'\n";
     let result = json(&mut lab.equilibrium(&format!("{GENTLY} -r eth3 {}", plan(&folder, text))));
     assert_eq!(result["evidence"]["encryption"], "not_verified");
+    assert_eq!(result["evidence"]["gateways"][0]["cores"], serde_json::json!([]));
     assert!(result["warnings"].to_string().contains("encryption not verified"), "{result}");
 }

@@ -9,7 +9,7 @@ use super::Exit;
 use super::search::{FrameArgs, SourceArgs, text, values};
 use super::tester::TesterArgs;
 use crate::console;
-use crate::measure::{Direction, Outcome, Request};
+use crate::measure::{Direction, Outcome, Request, Setup};
 use crate::result::{Purpose, Throughput, TrialRecord};
 use crate::units::{FrameMix, Mbps, Pps};
 use crate::verdict::{self, percent};
@@ -70,7 +70,7 @@ pub fn run(args: TrialArgs) -> Result<Exit> {
     let outcome =
         measurer.measure(&Request { latency: args.latency, ..Request::new(load, args.seconds) })?;
     let ways = Vec::from_iter([&outcome].into_iter().chain(outcome.other_direction.as_deref()));
-    for remark in ways.iter().flat_map(|way| remarks(way, &frames, measurer.setup().exact)) {
+    for remark in ways.iter().flat_map(|way| remarks(way, measurer.setup())) {
         console::note(format_args!("Warning: {remark}"));
     }
     if args.json {
@@ -121,7 +121,8 @@ fn describe(outcome: &Outcome, frames: &FrameMix, counted: bool) -> Vec<String> 
 }
 
 /// What makes the counts mean less than they seem to.
-fn remarks(outcome: &Outcome, frames: &FrameMix, exact: bool) -> Vec<String> {
+fn remarks(outcome: &Outcome, setup: &Setup) -> Vec<String> {
+    let Setup { frames, exact, flows, .. } = setup;
     let mut remarks = Vec::new();
     if verdict::fell_short(outcome) {
         let (sent, offered) = (frames.mbps(outcome.sent_rate()), frames.mbps(outcome.offered));
@@ -131,6 +132,8 @@ fn remarks(outcome: &Outcome, frames: &FrameMix, exact: bool) -> Vec<String> {
         remarks.push("the counts come from the DUT's counters, and are not exact".to_owned());
     }
     let (tester, damage) = (outcome.tester, outcome.damage);
+    let is_telling =
+        verdict::warnings::silence_is_beyond_chance(outcome.sent, outcome.lost(), *flows);
     let counts = [
         (
             tester.transmit_drops,
@@ -145,7 +148,7 @@ fn remarks(outcome: &Outcome, frames: &FrameMix, exact: bool) -> Vec<String> {
         (damage.reordered, "frames were reordered"),
         (damage.corrupted, "frames were corrupted"),
         (damage.fragmented, "frames arrived in fragments"),
-        (damage.silent_flows, "flows got nothing through"),
+        (if is_telling { damage.silent_flows } else { 0 }, "flows got nothing through"),
     ];
     remarks.extend(
         counts

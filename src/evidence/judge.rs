@@ -132,7 +132,7 @@ pub fn blame(trials: &[Watched], tolerance: f64) -> Option<(LimitedBy, String)> 
             role.label(),
             time.busy() * 100.0
         ),
-        None => format!("the plan gives no way to read {}", role.label()),
+        None => format!("the cores of {} cannot be read", role.label()),
     };
     match (loser, dut, reference) {
         (Some(Role::Dut), Some(why), _) | (None, Some(why), None) => by_dut(&why),

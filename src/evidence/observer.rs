@@ -58,7 +58,12 @@ impl Observer {
 
     /// What it did under a load that lasted `load`, between two snapshots.
     pub fn activity(&self, before: &Snapshot, after: &Snapshot, load: Duration) -> Activity {
-        Activity::between(before, after, &self.ends, load)
+        let mut activity = Activity::between(before, after, &self.ends, load);
+        // A namespace sees the whole machine's cores, whoever keeps them busy.
+        if matches!(self.host.access, crate::dut::Access::Namespace(_)) {
+            activity.cores.clear();
+        }
+        activity
     }
 
     /// `commands` as a script that also prints what [`Self::cores`] needs. Unlike two snapshots,

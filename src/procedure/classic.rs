@@ -20,6 +20,15 @@ fn typical(outcome: &Outcome, count: fn(&Second) -> u64, otherwise: Pps) -> Pps 
 }
 
 pub fn run(bench: &mut Bench, found: &mut Findings) -> Result<(), Halt> {
+    step_through(bench, found).inspect_err(|_| {
+        // A search that is cut short keeps its best pass, as a lower bound.
+        let passed = found.trials.iter().filter(|trial| trial.passed);
+        let best = passed.map(|trial| trial.forwarded).reduce(Pps::max);
+        found.rates.extend(best.map(|rate| (bench.settings.tolerance, rate)));
+    })
+}
+
+fn step_through(bench: &mut Bench, found: &mut Findings) -> Result<(), Halt> {
     let settings = bench.settings;
     let scale = Scale::new(settings, bench.setup());
     let unit = scale.unit;
@@ -39,7 +48,11 @@ pub fn run(bench: &mut Bench, found: &mut Findings) -> Result<(), Halt> {
         let (outcome, fault) = bench.measure(&request, Purpose::Full, step, settings.tolerance)?;
         bench.check(&outcome)?;
 
-        let rate = typical(&outcome, |second| second.received, outcome.forwarded);
+        // Each second counts frames, which says too little of the bits of a mix.
+        let rate = match bench.frames().sizes() {
+            [_] => typical(&outcome, |second| second.received, outcome.forwarded),
+            _ => outcome.forwarded,
+        };
         let generated =
             scale.truncate(typical(&outcome, |second| second.sent, outcome.sent_rate()));
         let (measured, short) = (scale.truncate(rate), !search.reaches(generated));

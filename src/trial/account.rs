@@ -12,6 +12,7 @@ use super::timeline::Timeline;
 use crate::measure::{Damage, Outcome, Request, Sample, TesterFaults};
 use crate::port::os::{LinkState, Statistics};
 use crate::port::{Counter, Handed};
+use crate::wire::stream::Stream;
 use crate::wire::tally::Counts;
 
 /// How long a NIC's counters may lag behind its wire.
@@ -193,6 +194,11 @@ impl<'a> Account<'a> {
             ..Outcome::default()
         };
         outcome.forwarded = outcome.sent_rate() * self.timeline.forwarded_share(sent, received);
+        if received < sent && received > 0 {
+            let Stream { frames, flows, .. } = &lane.stream;
+            outcome.forwarded =
+                outcome.forwarded * reconcile::size_share(&counts, frames, flows.family());
+        }
         outcome.timeline = self.timeline.into_samples();
         Ok(Run { outcome, counts })
     }

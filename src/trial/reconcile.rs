@@ -1,6 +1,7 @@
 //! Squares what the engines counted with the ports' own counters. Handed over is not sent.
 
 use crate::port::os::Statistics;
+use crate::units::{Family, FrameMix, FrameSize};
 use crate::wire::tally::Counts;
 
 /// How a port's counters moved during a trial.
@@ -37,6 +38,15 @@ pub fn receive_drops(port: Option<Statistics>, counts: &Counts) -> u64 {
     port.receive_misses + beyond.unwrap_or(port.receive_drops)
 }
 
+/// The mean size of the frames that arrived, as a share of that of the frames sent; at most 1.
+///
+/// A full queue drops the large frames of a mix first, so a count of frames overstates the bits.
+pub fn size_share(counts: &Counts, frames: &FrameMix, family: Family) -> f64 {
+    let before_udp = FrameSize::MAX.bytes() - FrameSize::MAX.payload_bytes(family) - 8;
+    let mean = counts.udp_bytes as f64 / counts.received as f64 + f64::from(before_udp);
+    (mean / frames.mean_bytes()).min(1.0)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -58,6 +68,14 @@ mod tests {
         assert_eq!(sent(1000, Some(0), port(1003, 50), 990), 1000);
         assert_eq!(sent(1000, Some(0), port(3, 0), 990), 1000);
         assert_eq!(sent(1000, Some(0), None, 990), 1000);
+    }
+
+    #[test]
+    fn a_mix_that_loses_its_large_frames_forwards_fewer_bits() {
+        let sizes = [100, 900].map(|bytes| FrameSize::new(bytes).unwrap());
+        let frames = FrameMix::new(sizes.to_vec()).unwrap();
+        let small_only = Counts { received: 10, udp_bytes: 660, ..Counts::default() };
+        assert_eq!(size_share(&small_only, &frames, Family::Ipv4), 0.2);
     }
 
     #[test]

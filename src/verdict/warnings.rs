@@ -69,18 +69,18 @@ pub fn impossible_rate(path: &Path, rate: Pps) -> Option<String> {
     ))
 }
 
+/// Whether a silent flow means anything: one with few frames, or in a lossy trial, may lose all.
+pub fn silence_is_beyond_chance(sent: u64, lost: u64, flows: u32) -> bool {
+    let (sent, flows) = (sent as f64, f64::from(flows));
+    sent >= 3.0 * flows && flows * (lost as f64 / sent).powf((sent / flows).floor()) < 0.01
+}
+
 /// What the path did to frames, and what the tester did to trials.
 pub fn from_trials(trials: &[TrialRecord], flows: u32) -> Vec<String> {
     let both_ways =
         || trials.iter().flat_map(|t| [Some(t), t.other_direction.as_deref()]).flatten();
     let total = |count: fn(&Damage) -> u64| both_ways().map(|t| count(&t.damage)).sum::<u64>();
-    // A flow with few frames, or in a lossy trial, may lose them all by chance.
-    let beyond_chance = |trial: &&TrialRecord| {
-        let (sent, flows) = (trial.sent as f64, f64::from(flows));
-        sent >= 3.0 * flows
-            && flows * (trial.lost as f64 / sent).powf((sent / flows).floor()) < 0.01
-    };
-    let sound = both_ways().filter(beyond_chance);
+    let sound = both_ways().filter(|trial| silence_is_beyond_chance(trial.sent, trial.lost, flows));
     let silent = sound.map(|trial| trial.damage.silent_flows).max().unwrap_or(0);
     let spoiled = trials.iter().filter(|t| t.spoiled_by == Some(LimitedBy::Receiver)).count();
     [

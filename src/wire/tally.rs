@@ -103,6 +103,8 @@ pub struct Counts {
     pub misaddressed: u64,
     /// With the TTL that they left with: they did not go through a router.
     pub unrouted: u64,
+    /// The UDP lengths of the received frames, added up.
+    pub udp_bytes: u64,
 }
 
 impl Counts {
@@ -122,6 +124,7 @@ impl AddAssign for Counts {
         self.fragmented += more.fragmented;
         self.misaddressed += more.misaddressed;
         self.unrouted += more.unrouted;
+        self.udp_bytes += more.udp_bytes;
     }
 }
 
@@ -250,8 +253,9 @@ impl Tally {
         } else if !self.is_whole(&datagram, tag) {
             &mut counts.corrupted
         } else if let Some((tag, _)) = tag {
-            return self.count_tagged(tag, counts);
+            return self.count_tagged(tag, datagram.udp_bytes, counts);
         } else {
+            counts.udp_bytes += u64::from(datagram.udp_bytes);
             &mut counts.received
         };
         *counter += 1;
@@ -284,7 +288,7 @@ impl Tally {
     }
 
     #[inline]
-    fn count_tagged(&self, tag: Tag, counts: &mut Counts) -> Owner {
+    fn count_tagged(&self, tag: Tag, udp_bytes: u16, counts: &mut Counts) -> Owner {
         let Expectation { flows, slot_bits, run_bits, flow_shift, .. } = self.expected;
         let turn = tag.sequence as u32 & ((1 << slot_bits) - 1);
         let slot =
@@ -297,6 +301,7 @@ impl Tally {
         }
         seen.store(lap, Relaxed);
         counts.received += 1;
+        counts.udp_bytes += u64::from(udp_bytes);
         let highest = &self.highest[(tag.flow << flow_shift) as usize];
         let (before, next) = (highest.load(Relaxed), (tag.sequence as u32).wrapping_add(1));
         if before != 0 && (next.wrapping_sub(before) as i32) < 0 {
@@ -338,7 +343,15 @@ mod tests {
         let frames = frames(&stream, TRIAL, 20_000);
         let tally = tally(&stream, true);
         let counts = counted(&tally, frames[..19_990].iter().chain(&frames[..10]));
-        assert_eq!(counts, Counts { received: 19_990, duplicated: 10, ..Counts::default() });
+        assert_eq!(
+            counts,
+            Counts {
+                received: 19_990,
+                duplicated: 10,
+                udp_bytes: 19_990 * 26,
+                ..Counts::default()
+            }
+        );
         assert_eq!(tally.flows_heard(), Some(4970));
     }
 
@@ -347,7 +360,10 @@ mod tests {
         let stream = Stream::example(Family::Ipv6, 100);
         let frames = frames(&stream, TRIAL, 2002);
         let counts = counted(&tally(&stream, true), [5, 4, 3, 2000, 0].map(|at| &frames[at]));
-        assert_eq!(counts, Counts { received: 5, reordered: 1, ..Counts::default() });
+        assert_eq!(
+            counts,
+            Counts { received: 5, reordered: 1, udp_bytes: 5 * 108, ..Counts::default() }
+        );
     }
 
     #[test]
@@ -373,6 +389,7 @@ mod tests {
         frames[4].truncate(300);
         let expected = Counts {
             received: 1,
+            udp_bytes: 508,
             corrupted: 2,
             fragmented: 1,
             misaddressed: 1,
@@ -389,7 +406,10 @@ mod tests {
         frames[0][53] = 0x65;
         frames[1][57] ^= 1;
         let tally = tally(&stream, true);
-        assert_eq!(counted(&tally, &frames), Counts { received: 1, ..Counts::default() });
+        assert_eq!(
+            counted(&tally, &frames),
+            Counts { received: 1, udp_bytes: 8, ..Counts::default() }
+        );
         assert_eq!(tally.flows_heard(), None);
     }
 }

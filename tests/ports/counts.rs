@@ -120,6 +120,13 @@ fn frames_in_a_deep_queue_are_waited_for_and_their_delay_is_recovered() {
 }
 
 #[test]
+fn an_overloaded_mix_is_not_reported_above_the_links_rate() {
+    let Some(lab) = routers("--rate 2") else { return };
+    let mixed = trial(&lab, &format!("{PORTS} --imix simple --mbps 8 --seconds 2"));
+    assert!((1.5..2.2).contains(&mixed["forwarded_mbps"].as_f64().unwrap()), "{mixed}");
+}
+
+#[test]
 fn a_slow_receiver_is_not_blamed_on_the_device() {
     let Some(lab) = routers("") else { return };
     // The port's ring of 256 frames is then emptied only ten times a second.

@@ -239,6 +239,16 @@ fn with_no_full_pass_there_is_a_reason_and_no_estimate() {
 }
 
 #[test]
+fn a_gateway_that_dies_fails_its_repeats_and_leaves_the_classic_search_a_lower_bound() {
+    let gateway = flat(500.0, json!({ "dies_after_frames": 5_000_000 }));
+    let fault = common::error(&mut gateway.command("--repeat 3 --expect 400"));
+    assert!(fault.contains("only 1 of 3 runs"), "{fault}");
+    let result = common::json(&mut gateway.command("--search classic --json"));
+    assert_eq!(result["equilibrium"]["mbps"].as_f64().unwrap().round(), 500.0);
+    assert_eq!(result["limited_by"], "unknown");
+}
+
+#[test]
 fn the_last_of_a_budget_goes_to_a_full_trial() {
     let result = flat(400.0, json!({})).json("--time-budget 32");
     assert!(near(&result["equilibrium"]["mbps"], 400.0, 0.01));

@@ -55,6 +55,10 @@ pub fn run(args: SearchArgs) -> Result<Exit> {
     session.close()?;
 
     let Some(found) = result.equilibrium else { bail!(result.reason.unwrap_or(result.verdict)) };
+    let results = result.repeats.iter().flat_map(|repeats| &repeats.runs).flatten().count();
+    if args.repeat > 1 && results < args.repeat.into() && interrupt::signal().is_none() {
+        bail!("only {results} of {} runs gave a result: see the warnings above", args.repeat);
+    }
     let expected = args.expect.map(|rate| settings.in_unit_of_mode(rate).pps(frames));
     // One frame a second is let off, since trials send whole frames.
     if let Some(expected) = expected.filter(|expected| found.pps.0 + 1.0 < expected.0) {

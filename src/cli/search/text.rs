@@ -66,7 +66,7 @@ pub fn summary(result: &SearchResult, setup: &Setup) -> Vec<String> {
         lines.push(format!("Latency at {share} ({load}): {}", latency(&timed.latency)));
     }
     lines.extend(result.latency.last().map(|timed| stamping(&timed.latency)));
-    if let Some(repeats) = &result.repeats {
+    if let Some(repeats) = result.repeats.as_ref().filter(|repeats| repeats.confidence > 0.0) {
         lines.push(format!(
             "Median of {} runs; {} confidence interval {} to {}",
             repeats.runs.iter().flatten().count(),

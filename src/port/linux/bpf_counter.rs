@@ -73,8 +73,16 @@ impl Counter for BpfCounter {
     fn counts(&mut self) -> Result<Counts> {
         let mut total = Counts::default();
         for cpu in &self.variables.per_cpu[..self.cpus] {
-            let [received, duplicated, reordered, corrupted, fragmented, misaddressed, unrouted, _] =
-                cpu.each_ref().map(|count| count.load(Relaxed));
+            let [
+                received,
+                duplicated,
+                reordered,
+                corrupted,
+                fragmented,
+                misaddressed,
+                unrouted,
+                udp_bytes,
+            ] = cpu.each_ref().map(|count| count.load(Relaxed));
             total += Counts {
                 received,
                 duplicated,
@@ -83,6 +91,7 @@ impl Counter for BpfCounter {
                 fragmented,
                 misaddressed,
                 unrouted,
+                udp_bytes,
             };
         }
         Ok(total)
