@@ -79,7 +79,9 @@ class Bench:
     def transmit(self) -> None:
         for frame in (60, 542, 1514):
             engines = ("af-xdp", "bpf", "packet")
-            entries = {f"ours, {name}": self.our_sender(frame, f"--engine {name}") for name in engines}
+            entries = {
+                f"ours, {name}": self.our_sender(frame, f"--engine {name}") for name in engines
+            }
             peers: dict[str, Callable[[int], str]] = {
                 "testpmd": contenders.testpmd_sending,
                 "trafgen": contenders.trafgen,
@@ -95,7 +97,9 @@ class Bench:
                 "ours": partial(self.our_counter, frame),
                 "testpmd": partial(self.testpmd_counter, frame),
             }
-            self.compare(f"Counting {frame}-byte frames from our fastest sender", entries, "testpmd")
+            self.compare(
+                f"Counting {frame}-byte frames from our fastest sender", entries, "testpmd"
+            )
 
     def scale(self) -> None:
         both = f"--queues 2 --cpus {rig.OTHER_CPU},{rig.SENDING_CPU}"

@@ -48,7 +48,7 @@ fn bpf_sends_sound_frames_of_one_size(lab: &Lab) {
 fn bpf_is_chosen_only_where_its_frames_leave(lab: &Lab) {
     let script = format!(
         "equilibrium lab run inner -- {TRIAL} -t eth2 -r eth3
-        equilibrium lab run inner --in dut -- ethtool -K eth0 gro on >&2
+        equilibrium lab run inner --in switch -- ethtool -K tester-eth2 gro on >&2
         equilibrium lab run inner -- {TRIAL} -t eth2 -r eth3"
     );
     assert_eq!(engines(lab, &script), ["af-xdp", "bpf"]);
