@@ -47,10 +47,10 @@ def testpmd_counting() -> str:
     return testpmd("far", OTHER_CPU, "--forward-mode=rxonly --burst=64")
 
 
-def trafgen(frame: int, pps: int | None = None) -> str:
+def trafgen(frame: int, pps: int | None = None, flat_out: str = "--gap 0") -> str:
     packet = f"eth(da={FAR_MAC}), ipv4(sa=198.18.10.1, da=198.19.10.1), udp(sp=2001, dp=2001)"
     Path("/run/trafgen.cfg").write_text(f"{{ {packet}, fill(0, {frame - HEADER_BYTES}) }}\n")
-    pacing = f"--gap {10**9 // pps}ns" if pps else "--ring-size 1MiB"
+    pacing = f"--gap {10**9 // pps}ns" if pps else flat_out
     # It pins itself to CPU 0, and is kept from changing the machine's sysctls and interrupts.
     return (
         f"trafgen --no-sock-mem --notouch-irq --no-cpu-stats --cpus 1 --dev near"

@@ -1,6 +1,7 @@
 """One veth pair, from `near` in this namespace to `far` in another, and the counter on `far`."""
 
 import json
+import os
 import platform
 import shlex
 import signal
@@ -8,7 +9,7 @@ import struct
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 FAR_MAC = "02:00:00:00:00:02"
@@ -37,17 +38,22 @@ def last_line(text: str) -> str:
 def running(line: str, log: str = "/run/log") -> Iterator["subprocess.Popen[bytes]"]:
     with open(log, "wb") as output:
         process = subprocess.Popen(
-            shlex.split(line), stdin=subprocess.PIPE, stdout=output, stderr=subprocess.STDOUT
+            shlex.split(line),
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
         )
     try:
         yield process
     finally:
-        process.send_signal(signal.SIGINT)
-        try:
-            process.wait(10)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.wait()
+        # The whole group, since trafgen sends from a child that would outlive it.
+        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, signal.SIGINT)
+            process.wait(3)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
 
 def prepare() -> None:

@@ -41,13 +41,14 @@ class Bench:
                     faults[name] = str(fault)
         working = [name for name in entries if name not in faults]
         base = base if base in working else working[-1]
-        print(f"\n{title}: Mpps, median (least to most), and ratio to {base}")
+        print(f"\n{title}: Mpps, median (least to most), and median ratio to {base}")
         for name, found in rates.items():
             if name in faults:
                 print(f"  {name:22} cannot run: {faults[name]}")
                 continue
             spread = f"({min(found):.3f} to {max(found):.3f})"
-            ratio = median(found) / median(rates[base])
+            # Within a round, so that the machine's drift cancels.
+            ratio = median(own / other for own, other in zip(found, rates[base], strict=True))
             print(f"  {name:22} {median(found):6.3f} {spread} {ratio:5.2f}x")
 
     def into_sink(self, line: Callable[[], str], queues: int = 1) -> float:
@@ -84,7 +85,8 @@ class Bench:
             }
             peers: dict[str, Callable[[int], str]] = {
                 "testpmd": contenders.testpmd_sending,
-                "trafgen": contenders.trafgen,
+                "trafgen, sendto": contenders.trafgen,
+                "trafgen, ring": partial(contenders.trafgen, flat_out="--ring-size 1MiB"),
                 "iperf3": contenders.iperf3,
             }
             for name, line in peers.items():
@@ -132,9 +134,9 @@ class Bench:
                 rig.await_traffic(sender)
                 time.sleep(0.2)
                 if stall:
-                    sender.send_signal(signal.SIGSTOP)
+                    os.killpg(sender.pid, signal.SIGSTOP)
                     time.sleep(stall)
-                    sender.send_signal(signal.SIGCONT)
+                    os.killpg(sender.pid, signal.SIGCONT)
                 time.sleep(1.8)
             return [(b - a) / 1e3 for a, b in pairwise(rig.arrival_times_ns())]
 
@@ -175,7 +177,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", required=True)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=1.5)
+    parser.add_argument("--seconds", type=float, default=1.0)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(sections):
