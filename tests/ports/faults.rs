@@ -1,12 +1,13 @@
 //! What happens in mid-run ends in a right result or a clear error, and leaves nothing behind.
 
 use std::fs;
+use std::process::Command;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::common::{Lab, error, eventually};
+use crate::common::{self, Lab, error, eventually};
 use crate::{PORTS, Running, assert_lossless, routers, trial};
 
 const LONG_TRIAL: &str = "trial --json -t eth2 -r eth3 --pps 1000 --seconds 100";
@@ -70,6 +71,31 @@ fn a_link_that_drops_or_a_port_that_vanishes_is_an_error_and_not_loss() {
         assert_eq!((code, stdout.as_str()), (Some(1), ""), "{fault}: {stderr}");
         assert!(stderr.split_once("ERROR: ").unwrap().1.contains(cause), "{fault}: {stderr}");
     }
+}
+
+#[test]
+fn a_gateway_that_loses_its_configuration_as_in_a_reboot_is_dead_and_not_slow() {
+    let Some(lab) = routers("") else { return };
+    let running = Running::sending(&lab, &format!("{PORTS} -l 5 --trial-seconds 10 --json"));
+    lab.sh("dut", "ip route flush table main");
+    let (code, stdout, stderr) = running.finish();
+    let search: Value = serde_json::from_str(&stdout).unwrap();
+    assert_eq!((code, &search["equilibrium"]), (Some(1), &Value::Null), "{stderr}");
+    assert!(search["reason"].as_str().unwrap().contains("dead"), "{search}");
+}
+
+#[test]
+fn an_ssh_that_hangs_is_an_error_in_bounded_time() {
+    let folder = tempfile::tempdir().unwrap();
+    let [ssh, plan] = ["ssh", "plan.toml"].map(|name| folder.path().join(name));
+    fs::write(&plan, "[dut]\nssh = 'dut'\n[reference]\nssh = 'reference'\n").unwrap();
+    // Written by another process: a file that this one had open might be busy when it is run.
+    let stand_in = r"printf '#!/bin/sh\nexec sleep 500\n' >$0; chmod +x $0";
+    common::succeed(Command::new("sh").args(["-c", stand_in]).arg(&ssh));
+    let mut command = common::equilibrium();
+    command.env("PATH", format!("{}:/usr/bin:/bin", folder.path().display()));
+    let (code, _, stderr) = Running::spawn(command.args(["dut", "apply"]).arg(&plan)).finish();
+    assert!(code == Some(1) && stderr.contains("gave no answer within"), "{stderr}");
 }
 
 #[test]
