@@ -58,12 +58,7 @@ impl Observer {
 
     /// What it did under a load that lasted `load`, between two snapshots.
     pub fn activity(&self, before: &Snapshot, after: &Snapshot, load: Duration) -> Activity {
-        let mut activity = Activity::between(before, after, &self.ends, load);
-        // A namespace sees the whole machine's cores, whoever keeps them busy.
-        if matches!(self.host.access, crate::dut::Access::Namespace(_)) {
-            activity.cores.clear();
-        }
-        activity
+        Activity::between(before, after, &self.ends, load)
     }
 
     /// `commands` as a script that also prints what [`Self::cores`] needs. Unlike two snapshots,

@@ -8,7 +8,7 @@ use super::activity::Activity;
 use super::judge::{self, Watched};
 use super::observer::{Observer, on_each};
 use super::snapshot::Snapshot;
-use crate::dut::Vpn;
+use crate::dut::{Access, Vpn};
 use crate::measure::{Measurer, Outcome, Probe, Request, Setup};
 use crate::plan::{Deployment, Plan};
 use crate::result::evidence::{Encryption, Evidence};
@@ -152,7 +152,12 @@ impl Measurer for Witness<'_> {
         let after = self.read()?;
         let gateways = self.observers.iter().zip(before.iter().zip(&after));
         let gateways = gateways.map(|(observer, (before, after))| {
-            (observer.role, observer.activity(before, after, outcome.duration))
+            let mut activity = observer.activity(before, after, outcome.duration);
+            // A namespace sees the whole machine's cores, whoever keeps them busy.
+            if matches!(observer.host.access, Access::Namespace(_)) {
+                activity.cores.clear();
+            }
+            (observer.role, activity)
         });
         let brief = Outcome { seconds: Vec::new(), timeline: Vec::new(), ..outcome.clone() };
         let trial = Watched { outcome: brief, gateways: gateways.collect() };

@@ -164,6 +164,10 @@ impl<'a> Account<'a> {
         let is_sound = sent == handed.frames && dropped == 0;
         let flows_heard = arrivals.and_then(|arrivals| arrivals.flows_heard).filter(|_| is_sound);
         let stamps = self.counter(ports).map_or("", |counter| counter.stamps());
+        // A trial that was ended early still gave each of its frames a whole gap.
+        let paced = Duration::from_secs_f64(sent as f64 / self.request.load.0);
+        let duration =
+            if duration < self.request.duration { duration.max(paced) } else { duration };
         let mut outcome = Outcome {
             offered: self.request.load,
             // A full ring goes on sending after the end, and the rate must not gain from that.

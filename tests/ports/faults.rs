@@ -54,6 +54,8 @@ fn ctrl_c_in_a_search_shows_the_trials_so_far_and_no_estimate() {
     let search: Value = serde_json::from_str(&stdout).unwrap();
     assert_eq!((code, &search["equilibrium"]), (Some(130), &Value::Null));
     assert!(search["trials"].as_array().unwrap().len() >= 2, "{search}");
+    let probe = &search["trials"][0];
+    assert!(probe["sent_pps"].as_f64().unwrap() < 50.001, "{probe}");
 }
 
 #[test]

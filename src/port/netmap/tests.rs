@@ -95,7 +95,9 @@ fn assert_exact_trials(mut from: Port, mut to: Port) {
         begin(&mut to, &stream, trial);
         send(&mut from, &stream, trial, 701);
         let received = 701 * from.senders.len() as u64;
-        assert_eq!(finish(&mut to).counts, Counts { received, ..Counts::default() });
+        let expected =
+            Counts { received, udp_bytes: received * (payload + 8), ..Counts::default() };
+        assert_eq!(finish(&mut to).counts, expected);
     }
 }
 
