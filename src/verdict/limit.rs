@@ -15,6 +15,9 @@ const SUSPICIOUS: f64 = 0.004;
 /// The gap between two loads, as a ratio, beyond which the gateway was not tested between them.
 const UNTESTED: f64 = 1.03;
 
+/// A receiver that was overrun within this share of the result has no room above it.
+const RECEIVER_NEAR: f64 = 0.15;
+
 /// What limited a result.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Verdict {
@@ -88,7 +91,12 @@ pub fn judge(trials: &[Trial], estimate: Pps, path: &Path) -> Verdict {
         );
         return verdict(LimitedBy::Link, sentence);
     }
-    let (limited_by, sentence) = match failure.map(|trial| trial.fault) {
+    // Just below the load at which it drops, a slow receiver only lags, as a slow gateway would.
+    let overrun = |t: &&Trial| {
+        t.fault == Some(Fault::Receiver) && (t.forwarded / estimate - 1.0).abs() <= RECEIVER_NEAR
+    };
+    let suspect = (trials.iter().filter(overrun).count() >= 2).then_some(Fault::Receiver);
+    let (limited_by, sentence) = match failure.map(|trial| trial.fault.or(suspect)) {
         Some(Some(Fault::Receiver)) => (
             LimitedBy::Receiver,
             "The tester's receiver is the limit: above this rate it dropped or paused frames that \
@@ -209,5 +217,23 @@ mod tests {
     fn without_a_cipher_a_known_ceiling_is_pointed_out() {
         assert!(verdict(872.0, Tunnel::default()).sentence.contains("ceiling of aes-gcm-128"));
         assert!(!verdict(860.0, Tunnel::default()).sentence.contains("ceiling"));
+    }
+
+    #[test]
+    fn a_receiver_that_lags_before_it_drops_is_not_the_device() {
+        let (frames, tunnel) = (crate::units::FrameSize::MIN.into(), Default::default());
+        let (family, link) = (Family::Ipv4, Mbps(1000.0));
+        let path = Path { frames: &frames, family, link, tagged: false, tunnel: &tunnel };
+        let trial = |load, forwarded, fault| Trial {
+            load: Pps(load),
+            forwarded: Pps(forwarded),
+            full: true,
+            passed: load == forwarded,
+            fault,
+        };
+        let overrun = trial(3000.0, 2560.0, Some(Fault::Receiver));
+        let trials = [trial(2470.0, 2470.0, None), trial(2490.0, 2450.0, None), overrun, overrun];
+        assert_eq!(judge(&trials, Pps(2470.0), &path).limited_by, LimitedBy::Receiver);
+        assert_eq!(judge(&trials[..3], Pps(2470.0), &path).limited_by, LimitedBy::Device);
     }
 }
