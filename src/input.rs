@@ -70,6 +70,47 @@ pub fn choose<T: Copy>(what: &str, typed: &str, choices: &[(&str, T)]) -> Result
     })
 }
 
+/// Defines an enum that is read by name in any letter case, with a suggestion when misspelt.
+macro_rules! named_choices {
+    ($(#[$meta:meta])* $type:ident, $what:literal,
+     { $($(#[$variant_meta:meta])* $variant:ident = $name:literal),+ $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        #[serde(try_from = "String")]
+        pub enum $type { $($(#[$variant_meta])* #[serde(rename = $name)] $variant),+ }
+
+        impl $type {
+            /// The word for it in flags, plans and results.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name),+ }
+            }
+        }
+
+        impl std::str::FromStr for $type {
+            type Err = anyhow::Error;
+
+            fn from_str(text: &str) -> anyhow::Result<Self> {
+                crate::input::choose($what, text, &[$(($name, Self::$variant)),+])
+            }
+        }
+
+        impl TryFrom<String> for $type {
+            type Error = anyhow::Error;
+
+            fn try_from(text: String) -> anyhow::Result<Self> {
+                text.parse()
+            }
+        }
+
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.name())
+            }
+        }
+    };
+}
+pub(crate) use named_choices;
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -22,6 +22,7 @@ mod procedure;
 mod report;
 mod search;
 mod simulate;
+mod store;
 mod sweep;
 mod trial;
 mod tuning;

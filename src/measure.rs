@@ -6,6 +6,7 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::input::named_choices;
 use crate::units::{Family, FrameMix, Mbps, Pps};
 
 /// Something that offers a load to a gateway and counts what it forwards.
@@ -66,32 +67,21 @@ impl Setup {
     }
 }
 
-/// Which way frames cross the gateway.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Direction {
-    /// From the transmit port to the receive port: the DUT encrypts.
-    #[default]
-    Forward,
-    /// The other way: the DUT decrypts.
-    Reverse,
-    /// Both at once, each at the trial's load.
-    Both,
-}
+named_choices!(
+    /// Which way frames cross the gateway.
+    #[derive(Default, PartialOrd, Ord, JsonSchema)]
+    #[schemars(!try_from)]
+    #[non_exhaustive]
+    Direction, "direction", {
+        /// From the transmit port to the receive port: the DUT encrypts.
+        #[default]
+        Forward = "forward",
+        /// The other way: the DUT decrypts.
+        Reverse = "reverse",
+        /// Both at once, each at the trial's load.
+        Both = "both",
+    }
+);
 
 /// One trial to run.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -10,7 +10,7 @@ use super::Exit;
 use crate::hosts::{self, HostsResult, Study};
 use crate::plan::Plan;
 use crate::result::FORMAT;
-use crate::sweep::store::{Point, Stored};
+use crate::store::{Point, Stored};
 use crate::{console, interrupt};
 
 /// Measure IPsec between two hosts with iperf3
@@ -56,7 +56,7 @@ pub fn run(args: HostsArgs) -> Result<Exit> {
     } else {
         console::say(hosts::overview(&stored));
     }
-    hosts::report(&out, stored.manifest)?.write(&out)?;
+    hosts::report(&stored)?.write(&out)?;
     console::note(format_args!("The report is {}.", out.join("index.html").display()));
     ending.map(|()| Exit::Success)
 }

@@ -7,8 +7,7 @@ use clap::Args;
 
 use super::Exit;
 use crate::report::{Report, Spread, Table, bsdrp, figure, gateway, one_line};
-use crate::sweep::schema;
-use crate::sweep::store::{Kind, Manifest};
+use crate::store::{Kind, Manifest, Stored, schema};
 use crate::{console, hosts};
 
 /// More warnings than this would scroll the result away.
@@ -60,8 +59,10 @@ pub fn run(args: ReportArgs) -> Result<Exit> {
 /// Reads a result folder of any kind.
 pub fn read(folder: &Path) -> Result<Report> {
     match Manifest::read(folder)? {
-        Some(manifest) if manifest.kind == Kind::Hosts => hosts::report(folder, manifest),
-        Some(manifest) => gateway::read_sweep(folder, manifest)?.report(),
+        Some(manifest) if manifest.kind == Kind::Hosts => {
+            hosts::report(&Stored::read(folder, manifest)?)
+        }
+        Some(manifest) => gateway::of_sweep(Stored::read(folder, manifest)?).report(),
         None => bsdrp::read(folder)?.report(),
     }
 }

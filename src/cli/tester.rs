@@ -172,7 +172,7 @@ impl TesterArgs {
             ("destination-ports", text(&self.destination_ports)),
             ("one-flow", switch(self.one_flow)),
             ("df", switch(self.dont_fragment)),
-            ("engine", self.engine.map(|engine| engine.name().to_owned())),
+            ("engine", text(&self.engine)),
             ("queues", text(&self.queues)),
             ("cpus", text(&self.cpus)),
         ];

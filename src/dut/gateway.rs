@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::names::{Name, as_text, named_choices};
+use super::names::{Name, as_text};
 use super::{Access, Elevation, Host};
+use crate::input::named_choices;
 use crate::units::Family;
 use crate::wire::lab_addresses::LabAddresses;
 use crate::wire::mac::Mac;

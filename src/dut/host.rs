@@ -13,8 +13,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use super::names::{Name, named_choices};
+use super::names::Name;
 use super::shell;
+use crate::input::named_choices;
 use crate::interrupt;
 
 /// Enough for anything but bulk work, even on a busy gateway.

@@ -6,40 +6,6 @@ use std::ops::Deref;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-/// Defines an enum that is read by name in any letter case, with a suggestion when misspelt.
-macro_rules! named_choices {
-    ($(#[$meta:meta])* $type:ident, $what:literal,
-     { $($(#[$variant_meta:meta])* $variant:ident = $name:literal),+ $(,)? }) => {
-        $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-        #[serde(try_from = "String")]
-        pub enum $type { $($(#[$variant_meta])* #[serde(rename = $name)] $variant),+ }
-
-        impl std::str::FromStr for $type {
-            type Err = anyhow::Error;
-
-            fn from_str(text: &str) -> anyhow::Result<Self> {
-                crate::input::choose($what, text, &[$(($name, Self::$variant)),+])
-            }
-        }
-
-        impl TryFrom<String> for $type {
-            type Error = anyhow::Error;
-
-            fn try_from(text: String) -> anyhow::Result<Self> {
-                text.parse()
-            }
-        }
-
-        impl std::fmt::Display for $type {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(match self { $(Self::$variant => $name),+ })
-            }
-        }
-    };
-}
-pub(crate) use named_choices;
-
 /// The name of an interface, a namespace or an SSH destination: safe as a word in any command.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String")]

@@ -1,10 +1,9 @@
 //! What protects the traffic, on whatever platform: the `[tunnel]` section of a plan.
 
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Serialize};
 
 use super::keys::Secret;
-use super::names::named_choices;
-use crate::input;
+use crate::input::named_choices;
 use crate::units::Family;
 use crate::wire::esp::{Cipher, Mode};
 
@@ -36,14 +35,13 @@ named_choices!(
 pub struct Tunnel {
     pub vpn: Vpn,
     pub cipher: Cipher,
-    #[serde(deserialize_with = "mode")]
+
     pub mode: Mode,
     pub routing: Routing,
     /// The IP version of the traffic.
-    #[serde(deserialize_with = "family")]
     pub family: Family,
     /// The IP version of the ESP packets, if it differs.
-    #[serde(deserialize_with = "some_family", skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub outer_family: Option<Family>,
     /// Whether the other IP version gets SAs too, as in BSDRP's configurations.
     pub dual_stack: bool,
@@ -96,28 +94,8 @@ impl Tunnel {
         if self.dual_stack { vec![Family::Ipv4, Family::Ipv6] } else { vec![self.family] }
     }
 
-    /// The mode, by the name that every backend gives it.
-    pub fn mode_name(&self) -> &'static str {
-        if self.mode == Mode::Tunnel { "tunnel" } else { "transport" }
-    }
-
     /// The IP version of the ESP packets that carry traffic of `family`.
     pub fn outer(&self, family: Family) -> Family {
         self.outer_family.unwrap_or(family)
     }
-}
-
-fn family<'de, D: Deserializer<'de>>(from: D) -> Result<Family, D::Error> {
-    let choices = [("ipv4", Family::Ipv4), ("ipv6", Family::Ipv6)];
-    input::choose("address family", &String::deserialize(from)?, &choices)
-        .map_err(de::Error::custom)
-}
-
-fn some_family<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Family>, D::Error> {
-    family(from).map(Some)
-}
-
-fn mode<'de, D: Deserializer<'de>>(from: D) -> Result<Mode, D::Error> {
-    let choices = [("tunnel", Mode::Tunnel), ("transport", Mode::Transport)];
-    input::choose("mode", &String::deserialize(from)?, &choices).map_err(de::Error::custom)
 }

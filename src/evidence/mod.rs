@@ -13,9 +13,7 @@ mod witness;
 
 #[cfg(test)]
 pub use crate::result::evidence::SaUse;
-pub use crate::result::evidence::{
-    CoreUse, CpuTime, Encryption, Evidence, GatewayEvidence, Machine,
-};
+pub use crate::result::evidence::{CoreUse, CpuTime, Encryption, GatewayEvidence, Machine};
 pub use counters::DutCounters;
 pub use judge::SATURATED;
 pub use observer::{Observer, on_each};

@@ -1,7 +1,6 @@
 //! The report of a host-to-host run. It measures nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use anyhow::Result;
 
@@ -14,7 +13,7 @@ use crate::report::{
     Bar, BarChart, Document, Line, LineChart, Mark, Report, Series, Spread, StackChart, Table,
     figure,
 };
-use crate::sweep::store::{Manifest, Point, Stored};
+use crate::store::{Point, Stored};
 
 const LINKS_GBPS: [f64; 4] = [10.0, 25.0, 40.0, 100.0];
 const CLASSES: [&str; 6] = ["IRQ", "softirq", "user", "system", "stolen", "idle"];
@@ -71,7 +70,7 @@ fn count(number: u16, noun: &str) -> String {
 
 fn traffic(point: &HostsPoint) -> String {
     let protocol = point.protocol.to_string().to_uppercase();
-    format!("{protocol} {}, {}", point.direction_name(), count(point.streams, "stream"))
+    format!("{protocol} {}, {}", point.direction, count(point.streams, "stream"))
 }
 
 fn classes(time: &CpuTime) -> [f64; 6] {
@@ -103,9 +102,8 @@ pub fn overview(stored: &Stored<HostsResult>) -> String {
     lines.join("\n")
 }
 
-pub fn report(folder: &Path, manifest: Manifest) -> Result<Report> {
-    let stored = Stored::<HostsResult>::read(folder, manifest)?;
-    let (rows, manifest) = (Row::all(&stored), &stored.manifest);
+pub fn report(stored: &Stored<HostsResult>) -> Result<Report> {
+    let (rows, manifest) = (Row::all(stored), &stored.manifest);
     let mut page = Document::new(manifest.title.as_deref().unwrap_or("Host-to-host IPsec"));
     manifest.description.iter().for_each(|description| page.paragraph(description));
     page.warnings([stored.gaps(), warnings(&rows)].concat());
@@ -136,7 +134,7 @@ pub fn report(folder: &Path, manifest: Manifest) -> Result<Report> {
     page.list(differences(&rows));
     page.code("Settings", serde_json::to_string_pretty(&manifest.settings)?);
 
-    let files = [("results.csv", runs(&stored)), ("sas.csv", sas(&stored))];
+    let files = [("results.csv", runs(stored)), ("sas.csv", sas(stored))];
     let files = files.into_iter().map(|(name, table)| Ok((name.to_owned(), table.csv()?)));
     let series = rows.iter().map(|row| Series {
         name: row.point.name(),
@@ -366,7 +364,7 @@ fn runs(stored: &Stored<HostsResult>) -> Table {
             point.family.to_string(),
             point.sas.to_string(),
             point.protocol.to_string(),
-            point.direction_name().to_owned(),
+            point.direction.to_string(),
             point.streams.to_string(),
             format!("{:.3}", run.payload_mbps.0),
             cell(run.retransmits),

@@ -32,20 +32,12 @@ impl HostsPoint {
     /// Its name as a series, such as `aes-gcm-128.ipv4.14sa.tcp.forward.1stream`.
     pub fn name(&self) -> String {
         let Self { protocol, streams, sas, .. } = self;
-        let (cipher, family) = (self.cipher_name(), self.family.to_string().to_lowercase());
-        format!("{cipher}.{family}.{sas}sa.{protocol}.{}.{streams}stream", self.direction_name())
+        let (cipher, family) = (self.cipher_name(), self.family.name());
+        format!("{cipher}.{family}.{sas}sa.{protocol}.{}.{streams}stream", self.direction)
     }
 
     pub fn cipher_name(&self) -> &'static str {
         self.cipher.map_or("clear", Cipher::name)
-    }
-
-    pub fn direction_name(&self) -> &'static str {
-        match self.direction {
-            Direction::Forward => "forward",
-            Direction::Reverse => "reverse",
-            Direction::Both => "both",
-        }
     }
 
     /// What its rates count.

@@ -7,11 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::result::HostsPoint;
-use crate::dut::names::named_choices;
 use crate::dut::{Mode, Role, Vpn};
+use crate::input::named_choices;
 use crate::measure::Direction;
 use crate::plan::Plan;
-use crate::sweep::MAX_POINTS;
+use crate::store::MAX_POINTS;
 use crate::units::Family;
 use crate::wire::esp::Cipher;
 

@@ -14,7 +14,7 @@ use super::settings::HostsPlan;
 use crate::dut::Role;
 use crate::evidence::{GatewayEvidence, Observer, on_each};
 use crate::plan::{ApplyOptions, Deployment, Plan};
-use crate::sweep::store::{Kind, Manifest, Store};
+use crate::store::{Kind, Manifest, Store};
 use crate::{console, interrupt, tuning};
 
 /// So many failures in a row have one cause, which the next point would meet too.

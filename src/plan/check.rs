@@ -129,8 +129,8 @@ impl Plan {
     }
 
     fn check_addresses(&self, role: Role, site: &Site) -> Result<()> {
-        for (family, section) in [(Family::Ipv4, "ipv4"), (Family::Ipv6, "ipv6")] {
-            let key = |name| format!("{role}.{section}.{name}");
+        for family in [Family::Ipv4, Family::Ipv6] {
+            let key = |name| format!("{role}.{}.{name}", family.name());
             let (own, peer) = (site.addresses(role, family), site.addresses(role.peer(), family));
             for (name, address) in [
                 ("clear", own.clear.addr()),

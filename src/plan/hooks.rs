@@ -46,7 +46,7 @@ fn environment(site: &Site, role: Role) -> String {
         ("ROLE", role.to_string()),
         ("PEER", role.peer().to_string()),
         ("CIPHER", tunnel.cipher.to_string()),
-        ("FAMILY", tunnel.family.to_string().to_lowercase()),
+        ("FAMILY", tunnel.family.name().to_owned()),
         ("SAS", tunnel.sas.to_string()),
         ("LOCAL", link(role)),
         ("REMOTE", link(role.peer())),

@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use crate::input::named_choices;
 use crate::wire::tally::{Counts, Expectation};
 use crate::wire::writer::FrameWriter;
 pub use open::{find, open, wait_for_link};
@@ -33,42 +34,21 @@ pub fn obstacles() -> [Option<anyhow::Error>; 2] {
     }
 }
 
-/// How frames are sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Engine {
-    /// The fastest that works on the port
-    Auto,
-    /// AF_XDP sockets, zero-copy where the driver has it
-    AfXdp,
-    /// From inside the kernel, by an XDP program
-    Bpf,
-    /// netmap rings
-    Netmap,
-    /// Packet sockets: slow, but needs no XDP
-    Packet,
-}
-
-impl Engine {
-    const ALL: [Self; 5] = [Self::Auto, Self::AfXdp, Self::Bpf, Self::Netmap, Self::Packet];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Auto => "auto",
-            Self::AfXdp => "af-xdp",
-            Self::Bpf => "bpf",
-            Self::Netmap => "netmap",
-            Self::Packet => "packet",
-        }
+named_choices!(
+    /// How frames are sent.
+    Engine, "engine", {
+        /// The fastest that works on the port
+        Auto = "auto",
+        /// AF_XDP sockets, zero-copy where the driver has it
+        AfXdp = "af-xdp",
+        /// From inside the kernel, by an XDP program
+        Bpf = "bpf",
+        /// netmap rings
+        Netmap = "netmap",
+        /// Packet sockets: slow, but needs no XDP
+        Packet = "packet",
     }
-}
-
-impl std::str::FromStr for Engine {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        crate::input::choose("engine", text, &Self::ALL.map(|engine| (engine.name(), engine)))
-    }
-}
+);
 
 /// What a port is opened for.
 #[derive(Clone, Debug)]
@@ -99,8 +79,8 @@ impl Role {
 
 /// An open port. Dropping it, or the death of the process, leaves the port as it was found.
 pub struct Port {
-    /// The engine's name as `--engine` spells it.
-    pub engine: &'static str,
+    /// Never [`Engine::Auto`].
+    pub engine: Engine,
     /// How it sends and counts, and why not in a faster way, for the user.
     pub description: String,
     pub senders: Vec<Sender>,

@@ -150,12 +150,11 @@ impl Transcript {
                 _ if way.tester.pauses_received > 0 => "; pause frames were received",
                 _ => "",
             };
-            let direction =
-                trial.other_direction.as_ref().map(|_| format!(" ({:?})", way.direction));
+            let direction = trial.other_direction.as_ref().map(|_| format!(" ({})", way.direction));
             lines.push(format!(
                 "  - In {:.1} s{}: sent {}, forwarded {}, lost {} of {} frames ({}){remark}",
                 way.seconds,
-                direction.unwrap_or_default().to_lowercase(),
+                direction.unwrap_or_default(),
                 rate(way.sent_mbps, way.sent_pps),
                 rate(way.forwarded_mbps, way.forwarded_pps),
                 way.lost,

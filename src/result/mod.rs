@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::evidence::Evidence;
+use crate::input::named_choices;
 use crate::measure::{Damage, Direction, Latency, Outcome, Setup, TesterFaults};
 use crate::units::{Family, FrameMix, Mbps, Pps};
 use crate::wire::esp::Cipher;
@@ -116,19 +117,19 @@ pub(crate) fn frame_mix(frames: &FrameMix) -> Vec<u16> {
     }
 }
 
-/// How loads are chosen.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
-)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum SearchKind {
-    /// Short trials find the load, and a full one confirms it
-    #[default]
-    Fast,
-    /// BSDRP's exact steps, each a full trial
-    Classic,
-}
+named_choices!(
+    /// How loads are chosen.
+    #[derive(Default, JsonSchema)]
+    #[schemars(!try_from)]
+    #[non_exhaustive]
+    SearchKind, "kind of search", {
+        /// Short trials find the load, and a full one confirms it
+        #[default]
+        Fast = "fast",
+        /// BSDRP's exact steps, each a full trial
+        Classic = "classic",
+    }
+);
 
 /// The highest load that lost no more than one ratio.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

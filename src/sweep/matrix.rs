@@ -3,8 +3,9 @@
 use anyhow::{Context, Result, ensure};
 
 use super::plan::listed_once;
-use super::{Dimension, Labels, MAX_POINTS, SweepPlan, Variant, direction_name};
+use super::{SweepPlan, Variant};
 use crate::measure::Direction;
+use crate::store::{Dimension, Labels, MAX_POINTS};
 use crate::units::{Family, FrameMix};
 use crate::wire::esp::Cipher;
 
@@ -98,12 +99,9 @@ impl<'a> Matrix<'a> {
             let words = [
                 (Dimension::Variant, variant.map(|variant| variant.name.clone())),
                 (Dimension::Cipher, cipher.map(|cipher| cipher.to_string())),
-                (Dimension::Family, if_varied(families.len(), family.to_string().to_lowercase())),
+                (Dimension::Family, if_varied(families.len(), family.name().into())),
                 (Dimension::Sas, if_varied(sa_counts.len(), format!("{sas}-sa"))),
-                (
-                    Dimension::Direction,
-                    if_varied(directions.len(), direction_name(direction).into()),
-                ),
+                (Dimension::Direction, if_varied(directions.len(), direction.name().into())),
                 (Dimension::Pinning, if_varied(pinning.len(), pinned.into())),
                 // With a cipher and one size, the names are BSDRP's.
                 (Dimension::Size, (sizes.len() > 1 || cipher.is_none()).then(|| label.clone())),

@@ -4,19 +4,16 @@ use std::collections::HashSet;
 use std::hash::Hash;
 
 use anyhow::{Result, ensure};
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Serialize};
 
 use super::sizes::{SizeLayer, SizeList};
-use crate::input;
+
 use crate::measure::Direction;
 use crate::result::SearchKind;
 use crate::units::Family;
 use crate::wire::esp::Cipher;
 
-/// The most points, which is series times repeats, in one result folder.
-pub const MAX_POINTS: usize = 100_000;
 const MAX_NAME_CHARS: usize = 80;
-const DIRECTIONS: [Direction; 3] = [Direction::Forward, Direction::Reverse, Direction::Both];
 
 /// Every combination of the lists is measured. An empty list keeps the rest of the plan's value.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,10 +26,11 @@ pub struct SweepPlan {
     pub sizes: SizeList,
     pub sizes_are: SizeLayer,
     pub ciphers: Vec<Cipher>,
-    #[serde(deserialize_with = "families")]
+
     pub families: Vec<Family>,
+    #[serde(alias = "sas")]
     pub sa_counts: Vec<u32>,
-    #[serde(deserialize_with = "directions")]
+
     pub directions: Vec<Direction>,
     /// `[false, true]` measures without and with the plan's pinning.
     pub pinning: Vec<bool>,
@@ -63,31 +61,6 @@ impl Written {
             Self::Text(text) => text.clone(),
             Self::List(items) => items.iter().map(Self::text).collect::<Vec<_>>().join(","),
         }
-    }
-}
-
-fn families<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Family>, D::Error> {
-    chosen(from, "address family", &[("ipv4", Family::Ipv4), ("ipv6", Family::Ipv6)])
-}
-
-fn directions<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Direction>, D::Error> {
-    chosen(from, "direction", &DIRECTIONS.map(|direction| (direction_name(direction), direction)))
-}
-
-fn chosen<'de, D: Deserializer<'de>, T: Copy>(
-    from: D,
-    what: &str,
-    choices: &[(&str, T)],
-) -> Result<Vec<T>, D::Error> {
-    let choose = |name: &String| input::choose(what, name, choices).map_err(de::Error::custom);
-    Vec::<String>::deserialize(from)?.iter().map(choose).collect()
-}
-
-pub fn direction_name(direction: Direction) -> &'static str {
-    match direction {
-        Direction::Forward => "forward",
-        Direction::Reverse => "reverse",
-        Direction::Both => "both",
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::matrix::Configuration;
-use super::{Bench, Case, Dimension, Measurement, Step, Variant, curve};
+use super::{Bench, Case, Step, Variant, curve};
 use crate::dut::shell::quote;
 use crate::dut::{Host, Vpn};
 use crate::evidence;
@@ -16,6 +16,7 @@ use crate::measure::{Direction, Measurer, Request};
 use crate::plan::{ApplyOptions, Deployment, Plan};
 use crate::procedure::{self, Event, Settings, Transcript};
 use crate::result::{Throughput, TrialRecord};
+use crate::store::{Dimension, Measurement};
 use crate::units::Pps;
 use crate::wire::flows::Flows;
 

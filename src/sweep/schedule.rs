@@ -4,9 +4,9 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 
-use super::store::Store;
-use super::{Case, Matrix, Measurement};
+use super::{Case, Matrix};
 use crate::interrupt;
+use crate::store::{Measurement, Store};
 use crate::units::Pps;
 
 /// Something that measures points.

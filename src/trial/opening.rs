@@ -11,7 +11,7 @@ use super::{End, Options, Tester, placement};
 use crate::console;
 use crate::measure::{Direction, Setup};
 use crate::port::os::{self, Hardware};
-use crate::port::{self, Counter, Link, Port, Role, Sender};
+use crate::port::{self, Counter, Engine, Link, Port, Role, Sender};
 use crate::units::{Family, FrameMix, Mbps};
 use crate::wire::control::Station;
 use crate::wire::flows::Flows;
@@ -31,7 +31,7 @@ pub struct OpenPort {
     pub counter: Option<Box<dyn Counter>>,
     pub neighbours: Neighbours,
     pub link: Box<dyn Link>,
-    engine: &'static str,
+    engine: Engine,
     role: Role,
     identities: Vec<Identity>,
 }
@@ -204,7 +204,7 @@ impl Tester {
             speeds.extend(port.link.state()?.speed);
         }
         let sending = self.ports.iter().filter(|port| !port.senders.is_empty());
-        let mut engines: Vec<&str> = sending.map(|port| port.engine).collect();
+        let mut engines: Vec<&str> = sending.map(|port| port.engine.name()).collect();
         engines.dedup();
         self.setup.engine = engines.join("+");
         self.setup.port_speed = speeds.into_iter().reduce(Mbps::min);
@@ -275,8 +275,9 @@ impl Tester {
         Stream::check_frames(self.setup.family, &frames)?;
         self.ports.iter().try_for_each(|port| check_mtu(&port.name, &*port.link, &frames))?;
         let (mixes_sizes, jumbo) = needs(&frames);
-        let suits =
-            |port: &OpenPort| (port.role.jumbo || !jumbo) && (!mixes_sizes || port.engine != "bpf");
+        let suits = |port: &OpenPort| {
+            (port.role.jumbo || !jumbo) && (!mixes_sizes || port.engine != Engine::Bpf)
+        };
         self.lanes.iter_mut().for_each(|lane| lane.stream.frames = frames.clone());
         self.setup.frames = frames;
         if self.ports.iter().all(suits) {

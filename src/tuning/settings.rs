@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::CpuSet;
+use crate::input::named_choices;
 
 /// Where the gateways do their network work. An empty section takes every default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -40,27 +41,16 @@ impl Default for PinningPlan {
     }
 }
 
-/// Linux's policy for the clock speed of CPUs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Governor {
-    Performance,
-    Powersave,
-    Schedutil,
-    Ondemand,
-    /// Whichever is in use.
-    Keep,
-}
-
-impl Governor {
-    /// The kernel's name for it.
-    pub fn name(self) -> Option<&'static str> {
-        match self {
-            Self::Performance => Some("performance"),
-            Self::Powersave => Some("powersave"),
-            Self::Schedutil => Some("schedutil"),
-            Self::Ondemand => Some("ondemand"),
-            Self::Keep => None,
-        }
+named_choices!(
+    /// Linux's policy for the clock speed of CPUs.
+    #[derive(JsonSchema)]
+    #[schemars(!try_from)]
+    Governor, "governor", {
+        Performance = "performance",
+        Powersave = "powersave",
+        Schedutil = "schedutil",
+        Ondemand = "ondemand",
+        /// Whichever is in use.
+        Keep = "keep",
     }
-}
+);

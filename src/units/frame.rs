@@ -1,12 +1,14 @@
 //! Frame sizes, and what a rate in frames comes to in bits.
 
 use std::fmt;
+use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Mbps, Pps};
+use crate::input;
 
 const ETHERNET_HEADER_BYTES: u16 = 14;
 const UDP_HEADER_BYTES: u16 = 8;
@@ -19,7 +21,8 @@ const LINE_OVERHEAD_BYTES: f64 = 24.0;
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "lowercase", try_from = "String")]
+#[schemars(!try_from)]
 pub enum Family {
     /// IPv4.
     Ipv4,
@@ -33,6 +36,11 @@ impl Family {
         if address.is_ipv4() { Self::Ipv4 } else { Self::Ipv6 }
     }
 
+    /// The word for it in plans and results.
+    pub fn name(self) -> &'static str {
+        if self == Self::Ipv4 { "ipv4" } else { "ipv6" }
+    }
+
     /// The size of an IP header without options.
     pub const fn header_bytes(self) -> u16 {
         match self {
@@ -43,6 +51,24 @@ impl Family {
 
     const fn bytes_before_payload(self) -> u16 {
         ETHERNET_HEADER_BYTES + self.header_bytes() + UDP_HEADER_BYTES
+    }
+}
+
+/// Reads `ipv4` or `ipv6` in any letter case, or `4` or `6`.
+impl FromStr for Family {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (v4, v6) = (Self::Ipv4, Self::Ipv6);
+        input::choose("address family", text, &[("ipv4", v4), ("ipv6", v6), ("4", v4), ("6", v6)])
+    }
+}
+
+impl TryFrom<String> for Family {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
     }
 }
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::input;
+use crate::input::{self, named_choices};
 use crate::units::{Family, FrameMix, FrameSize, Mbps, Pps};
 
 /// Encryption and integrity together, named as in BSDRP's results.
@@ -113,18 +113,18 @@ impl JsonSchema for Cipher {
     }
 }
 
-/// What ESP wraps.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    /// The whole packet, behind a new IP header
-    #[default]
-    Tunnel,
-    /// The payload, behind the packet's own IP header
-    Transport,
-}
+named_choices!(
+    /// What ESP wraps.
+    #[derive(Default, JsonSchema)]
+    #[schemars(!try_from)]
+    Mode, "mode", {
+        /// The whole packet, behind a new IP header.
+        #[default]
+        Tunnel = "tunnel",
+        /// The payload, behind the packet's own IP header.
+        Transport = "transport",
+    }
+);
 
 const ESP_HEADER_BYTES: u32 = 8;
 const ESP_TRAILER_BYTES: u32 = 2;

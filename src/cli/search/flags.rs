@@ -70,10 +70,10 @@ pub struct PathArgs {
     #[arg(long, value_name = "BYTES")]
     tunnel_mtu: Option<u16>,
     /// The family of the tunnel's outer header, 4 or 6 [default: that of the frames]
-    #[arg(long, value_name = "4|6", value_parser = values::family)]
+    #[arg(long, value_name = "4|6")]
     tunnel_family: Option<Family>,
-    /// What ESP wraps [default: tunnel]
-    #[arg(long, value_name = "MODE", ignore_case = true)]
+    /// What ESP wraps: the whole packet, or its payload [default: tunnel]
+    #[arg(long, value_name = "tunnel|transport")]
     tunnel_mode: Option<Mode>,
     /// ESP travels in UDP, as behind a NAT
     #[arg(long)]
@@ -103,8 +103,8 @@ pub struct GoalArgs {
     /// The share of frames that a trial may lose, like 0.01 or 1% [default: 0.01, or the highest --loss]
     #[arg(short = 'o', long, value_name = "RATIO", value_parser = values::ratio)]
     pub tolerance: Option<f64>,
-    /// How loads are chosen [default: fast]
-    #[arg(long, value_name = "KIND", ignore_case = true)]
+    /// Short trials and then a full one, or BSDRP's exact steps [default: fast]
+    #[arg(long, value_name = "fast|classic")]
     pub search: Option<SearchKind>,
     /// The length of a full trial [default: 30]
     #[arg(long, value_name = "SECONDS", value_parser = values::time)]

@@ -20,9 +20,8 @@ pub fn conditions(setup: &Setup) -> Vec<String> {
 
 pub fn direction(direction: Direction) -> &'static str {
     match direction {
-        Direction::Forward => "forward",
-        Direction::Reverse => "reverse",
         Direction::Both => "both at once; every rate is for one direction",
+        one_way => one_way.name(),
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::units::{Family, Mbps, Pps, Rate};
+use crate::units::{Mbps, Pps, Rate};
 
 const MAX_TIME: Duration = Duration::from_secs(31 * 86_400);
 
@@ -49,12 +49,6 @@ pub fn frame_rate(text: &str) -> Result<Pps> {
         Rate::Bare(number) => Ok(Pps(number)),
         Rate::Bits(_) => bail!("{text:?} is in bits: give frames a second, or use --mbps"),
     }
-}
-
-/// Reads `4` or `6`.
-pub fn family(text: &str) -> Result<Family> {
-    let (v4, v6) = (Family::Ipv4, Family::Ipv6);
-    crate::input::choose("family", text, &[("4", v4), ("6", v6), ("ipv4", v4), ("ipv6", v6)])
 }
 
 #[cfg(test)]

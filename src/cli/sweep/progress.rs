@@ -10,7 +10,8 @@ use crate::console;
 use crate::procedure::Event;
 use crate::report::compare::some;
 use crate::report::one_line;
-use crate::sweep::{Dimension, Matrix, Measurement, Ports, Rig, Schedule, Step};
+use crate::store::{Dimension, Measurement};
+use crate::sweep::{Matrix, Ports, Rig, Schedule, Step};
 
 /// Shows what will be measured and how long that will take.
 pub fn announce(setup: &Setup<'_>, matrix: &Matrix<'_>, schedule: &Schedule<'_>) {

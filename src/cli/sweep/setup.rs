@@ -13,7 +13,7 @@ use crate::measure::{Direction, Measurer};
 use crate::plan::Plan;
 use crate::procedure::Settings;
 use crate::simulate::{Model, Simulator};
-use crate::sweep::store::{Kind, Manifest};
+use crate::store::{Kind, Manifest};
 use crate::sweep::{Defaults, Matrix, Ports, Rig, Step, SweepPlan, Written};
 use crate::units::Family;
 use crate::wire::flows::Flows;

@@ -39,7 +39,7 @@ fn sas(end: &End, keys: &Keys) -> String {
     let tunnel = end.tunnel;
     let mut text = String::new();
     for sa in end.sas() {
-        let _ = write!(text, "add {} -m {}", identity(&sa), tunnel.mode_name());
+        let _ = write!(text, "add {} -m {}", identity(&sa), tunnel.mode);
         if end.is_route_based() {
             let _ = write!(text, " -u {}", sa.reqid);
         }

@@ -24,7 +24,7 @@ pub fn conf(end: &End) -> String {
         "\tconnalias=equilibrium\n\ttype={}\n\tauthby=secret\n\tike=aes_gcm256-sha2_256-dh19\n\
          \tesp={}\n\treplay-window={}\n\tesn={}\n\tencapsulation={}\n\tnic-offload={}\n\
          \tikelifetime=24h\n\tsalifetime=24h\n\tleftupdown=%disabled\n",
-        tunnel.mode_name(),
+        tunnel.mode,
         proposal(tunnel.cipher),
         tunnel.replay_window,
         yes(tunnel.esn),

@@ -21,7 +21,7 @@ pub fn conf(end: &End, keys: &Keys) -> String {
     let tunnel = end.tunnel;
     let yes = |on| if on { "yes" } else { "no" };
     let esp = format!("{}-{}", proposal(tunnel.cipher), if tunnel.esn { "esn" } else { "noesn" });
-    let (mode, window) = (tunnel.mode_name(), tunnel.replay_window);
+    let (mode, window) = (tunnel.mode, tunnel.replay_window);
     let (encap, offload) = (yes(tunnel.udp_encapsulation), yes(tunnel.nic_offload));
     let interface = if end.is_route_based() { INTERFACE_ID } else { 0 };
     let (mut connections, mut secrets, psk) = (String::new(), String::new(), keys.psk());

@@ -66,7 +66,7 @@ fn states(end: &End, keys: &Keys) -> String {
     let tunnel = end.tunnel;
     let mut text = String::new();
     for sa in end.sas() {
-        let (mode, window) = (tunnel.mode_name(), tunnel.replay_window);
+        let (mode, window) = (tunnel.mode, tunnel.replay_window);
         let algorithms = algorithms(tunnel.cipher, keys, sa.spi);
         let _ = write!(
             text,
@@ -136,7 +136,7 @@ fn selectors(end: &End) -> impl Iterator<Item = (String, Sa)> {
 }
 
 fn policies(end: &End) -> String {
-    let mode = end.tunnel.mode_name();
+    let mode = end.tunnel.mode;
     let policy = |(selector, Sa { source, destination, reqid, .. })| {
         format!(
             "xfrm policy add {selector} tmpl src {source} dst {destination} proto esp reqid {reqid} mode {mode}\n"

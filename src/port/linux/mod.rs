@@ -47,7 +47,7 @@ pub fn open(name: &str, interface: Interface, claim: Claim, role: &Role) -> Resu
     let control = ControlSocket::open(name, interface.index(), role.uses_vlan)?;
     let mut held = Held { name: name.to_owned(), interface, attachment: None, _claim: claim };
     let mut ways = Vec::new();
-    let (mut engine, mut counter, mut senders) = ("packet", None, Vec::new());
+    let (mut engine, mut counter, mut senders) = (Engine::Packet, None, Vec::new());
     if role.counts {
         let (opened, way) = open_counter(&mut held, role)?;
         counter = Some(opened);
@@ -90,7 +90,7 @@ fn open_counter(held: &mut Held, role: &Role) -> Result<(Box<dyn Counter>, Strin
 }
 
 /// Tries the engines that `role` allows, the fastest first.
-fn open_senders(held: &mut Held, role: &Role) -> Result<(&'static str, Vec<Sender>, String)> {
+fn open_senders(held: &mut Held, role: &Role) -> Result<(Engine, Vec<Sender>, String)> {
     let allows = |engine| role.engine == Engine::Auto || role.engine == engine;
     let name = held.name.clone();
     let insist = |engine, fault: &anyhow::Error| match role.engine == engine {
@@ -101,13 +101,15 @@ fn open_senders(held: &mut Held, role: &Role) -> Result<(&'static str, Vec<Sende
     if allows(Engine::AfXdp) {
         let rings = open_xdp_rings(held, role, Mode::ZeroCopy);
         match rings.and_then(|rings| held.attach_for_sending().map(|()| rings)) {
-            Ok(rings) => return Ok(("af-xdp", rings, "with AF_XDP, zero-copy".to_owned())),
+            Ok(rings) => return Ok((Engine::AfXdp, rings, "with AF_XDP, zero-copy".to_owned())),
             Err(fault) => no_zero_copy = why_no_zero_copy(&fault, held.state()?.mtu),
         }
     }
     if allows(Engine::Bpf) {
         match open_bpf_senders(held, role) {
-            Ok(senders) => return Ok(("bpf", senders, "from BPF, inside the kernel".to_owned())),
+            Ok(senders) => {
+                return Ok((Engine::Bpf, senders, "from BPF, inside the kernel".to_owned()));
+            }
             Err(fault) => insist(Engine::Bpf, &fault)?,
         }
         if !role.counts {
@@ -118,7 +120,7 @@ fn open_senders(held: &mut Held, role: &Role) -> Result<(&'static str, Vec<Sende
     if allows(Engine::AfXdp) {
         let copying = format!("with AF_XDP in copy mode ({no_zero_copy})");
         match open_xdp_rings(held, role, Mode::Copy) {
-            Ok(rings) => return Ok(("af-xdp", rings, copying)),
+            Ok(rings) => return Ok((Engine::AfXdp, rings, copying)),
             Err(fault) => {
                 insist(Engine::AfXdp, &fault)?;
                 why = format!(" ({fault:#})");
@@ -127,7 +129,7 @@ fn open_senders(held: &mut Held, role: &Role) -> Result<(&'static str, Vec<Sende
     }
     let ring = |_| Ok(Sender::Ring(Box::new(PacketRing::open(&name, held.interface.index())?)));
     let rings = (0..role.senders).map(ring).collect::<Result<_>>()?;
-    Ok(("packet", rings, format!("with a packet socket{why}")))
+    Ok((Engine::Packet, rings, format!("with a packet socket{why}")))
 }
 
 fn why_no_zero_copy(fault: &anyhow::Error, mtu: u32) -> String {

@@ -26,7 +26,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::os::{LinkState, Surroundings};
-use super::{Link, Port, Ring, Role, Sender};
+use super::{Engine, Link, Port, Ring, Role, Sender};
 use abi::{Geometry, Registration};
 #[cfg(feature = "internals")]
 pub use cost::netmap_cost;
@@ -87,7 +87,7 @@ fn open_on<K: Kernel>(
         ..LinkState::default()
     };
     Ok(Port {
-        engine: "netmap",
+        engine: Engine::Netmap,
         description: describe(
             role.senders.min(transmit_rings),
             role.counts.then_some(receive_rings),

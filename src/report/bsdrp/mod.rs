@@ -13,7 +13,7 @@ pub use transcript::{parse_transcript, parse_values};
 use super::figure;
 use super::gateway::{Entry, Results, Run, condition};
 use crate::result::Throughput;
-use crate::sweep::{Dimension, Labels, MAX_POINTS};
+use crate::store::{Dimension, Labels, MAX_POINTS};
 use crate::units::{Family, FrameMix, FrameSize, Mbps, Pps, Rate};
 use crate::verdict::{self, Tunnel};
 use crate::wire::esp::Cipher;

@@ -9,12 +9,12 @@ use std::cmp::Reverse;
 
 use anyhow::Result;
 
-pub use stored::read as read_sweep;
+pub use stored::of_sweep;
 
 use super::{Report, Series, Spread};
-use crate::evidence::Evidence;
+use crate::result::evidence::Evidence;
 use crate::result::{LatencyResult, LimitedBy, LossResult, Throughput};
-use crate::sweep::Labels;
+use crate::store::Labels;
 
 /// A result folder, in the terms that both kinds share.
 #[derive(Debug, Default)]

@@ -1,18 +1,13 @@
-//! Reads the folder that a sweep wrote.
+//! What a sweep stored, in the terms of the report.
 
-use std::path::Path;
-
-use anyhow::Result;
 use serde_json::Value;
 
 use super::{Entry, Results, Run, condition};
 use crate::report::figure;
-use crate::result::{Purpose, SearchKind, Throughput};
-use crate::sweep::store::{Manifest, Stored};
-use crate::sweep::{Measurement, direction_name};
+use crate::result::{Purpose, Throughput};
+use crate::store::{Manifest, Measurement, Stored};
 
-pub fn read(folder: &Path, manifest: Manifest) -> Result<Results> {
-    let stored = Stored::<Measurement>::read(folder, manifest)?;
+pub fn of_sweep(stored: Stored<Measurement>) -> Results {
     let gaps = stored.gaps();
     let Stored { manifest, points, .. } = stored;
     let simulated = !manifest.settings["model"].is_null();
@@ -37,7 +32,7 @@ pub fn read(folder: &Path, manifest: Manifest) -> Result<Results> {
         entries.push(entry);
     }
     let caveat = "These figures come from a modelled gateway. No packet was sent.";
-    Ok(Results {
+    Results {
         title: manifest.title.clone().unwrap_or_else(|| "Gateway throughput".to_owned()),
         introduction: (manifest.description.iter())
             .flat_map(|text| text.split("\n\n"))
@@ -48,22 +43,22 @@ pub fn read(folder: &Path, manifest: Manifest) -> Result<Results> {
         setup,
         configuration: configuration(&manifest),
         gaps,
-    })
+    }
 }
 
 fn describe(name: &str, measurement: &Measurement) -> Entry {
     let result = &measurement.result;
     let one_size = result.frame_mix.is_empty();
     let frame = format!("{} B{}", result.frame_bytes, if one_size { "" } else { " on average" });
-    let search = if result.search == SearchKind::Classic { "classic" } else { "fast" };
+
     let counting = if measurement.exact { condition::AT_RECEIVER } else { condition::AT_DUT };
     let mut conditions = vec![
         (condition::FRAME, frame),
         (condition::FAMILY, result.family.to_string()),
-        (condition::DIRECTION, direction_name(result.direction).to_owned()),
+        (condition::DIRECTION, result.direction.to_string()),
         ("the number of flows", measurement.flows.to_string()),
         (condition::LINK, format!("{} Mb/s", figure(result.link_mbps.0))),
-        (condition::SEARCH, search.to_owned()),
+        (condition::SEARCH, result.search.to_string()),
         (condition::TRIAL, format!("{} s", measurement.trial_seconds)),
         (condition::TOLERANCE, format!("{}%", figure(100.0 * result.tolerance))),
         ("the engine", result.engine.clone()),

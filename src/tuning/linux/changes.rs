@@ -6,6 +6,7 @@ use super::{CPUS, Irqbalance, Linux, NicControls};
 use crate::dut::Change;
 use crate::dut::shell::quote;
 use crate::tuning::placement::Placement;
+use crate::tuning::settings::Governor;
 use crate::tuning::topology::{NicQueues, Topology};
 use crate::tuning::{CpuSet, NOTHING_SPARE, PinningPlan, Steps, Survey, queue_irqs};
 
@@ -64,7 +65,8 @@ impl Survey for Linux {
                 steps.changes.extend(self.write_all(format!("set XPS for {name}"), xps, ""));
             }
         }
-        if let Some(governor) = plan.governor.name() {
+        if plan.governor != Governor::Keep {
+            let governor = plan.governor.name();
             let files = self.files_under(CPUS).filter(|(path, _)| path.ends_with("governor"));
             let writes = files.map(|(path, _)| (path.to_owned(), governor.to_owned()));
             steps.changes.extend(self.write_all(

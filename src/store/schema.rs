@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 
-use super::Measurement;
-use super::store::{Manifest, Point};
+use super::{Manifest, Measurement, Point};
 
 /// The schema of `run.json` and of the files in `points/`. `H` is what `hosts` stores of a point.
 pub fn text<H: schemars::JsonSchema>() -> Result<String> {

@@ -1,0 +1,121 @@
+//! What `run.json` and a point's file hold. Fields may be added, never changed.
+
+use std::time::SystemTime;
+
+use anyhow::{Result, ensure};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::scrub::scrub;
+
+/// The version of the folder's layout and of its files.
+pub const FORMAT: u32 = 1;
+
+/// Which command's results a folder holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Sweep,
+    Hosts,
+}
+
+/// `run.json`: what a run set out to measure.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Manifest {
+    pub format: u32,
+    pub kind: Kind,
+    /// The version of equilibrium that began the run.
+    pub version: String,
+    /// When, in RFC 3339.
+    pub started: String,
+    pub title: Option<String>,
+    pub description: Option<String>,
+    /// The SHA-256 of `kind`, `series` and `settings`.
+    pub fingerprint: String,
+    /// The names of the series, in the order of the plan.
+    pub series: Vec<String>,
+    /// How often each is measured.
+    pub repeats: u32,
+    /// All that decides what is measured and how, without keys.
+    pub settings: Value,
+    /// The arguments that began the run.
+    #[serde(default)]
+    pub command: Vec<String>,
+}
+
+impl Manifest {
+    /// A run that begins now. The title, description and repeats may change when it resumes.
+    pub fn new(kind: Kind, series: Vec<String>, repeats: u32, mut settings: Value) -> Self {
+        scrub(&mut settings);
+        let mut identity = serde_json::json!([kind, series, settings]);
+        identity.sort_all_objects();
+        let arguments = std::env::args_os().skip(1);
+        Self {
+            format: FORMAT,
+            kind,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            started: timestamp(SystemTime::now()),
+            title: None,
+            description: None,
+            fingerprint: hex::encode(Sha256::digest(identity.to_string())),
+            series,
+            repeats,
+            settings,
+            command: arguments.map(|argument| argument.to_string_lossy().into_owned()).collect(),
+        }
+    }
+
+    /// How many points a finished run has.
+    pub fn points(&self) -> usize {
+        self.series.len().saturating_mul(self.repeats as usize)
+    }
+}
+
+/// One measurement of one series.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Point<T> {
+    pub format: u32,
+    /// That of the run.
+    pub fingerprint: String,
+    pub series: String,
+    /// From 1.
+    pub repeat: u32,
+    /// In RFC 3339.
+    pub started: String,
+    /// How long it took by the clock.
+    pub seconds: f64,
+    /// Why the point failed. A failed point is measured again when the run resumes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// What was measured; of a failed point, as much as there is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data: Option<T>,
+}
+
+impl<T> Point<T> {
+    /// What was measured, unless the point failed.
+    pub fn finished(&self) -> Option<&T> {
+        self.data.as_ref().filter(|_| self.error.is_none())
+    }
+}
+
+/// Reads a manifest or a point, unless a later version wrote it.
+pub fn parse_document<T: DeserializeOwned>(text: &str) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+    let Versioned { format } = serde_json::from_str(text)?;
+    ensure!(
+        format == FORMAT,
+        "it has format {format} and this version reads format {FORMAT}: upgrade equilibrium"
+    );
+    Ok(serde_json::from_str(text)?)
+}
+
+pub(super) fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time.max(SystemTime::UNIX_EPOCH)).to_string()
+}
