@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -40,6 +41,15 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
         bail!("it holds NUL bytes, so it is not UTF-8 text");
     }
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// The client's and the server's address in the value of `SSH_CONNECTION`.
+pub fn ssh_connection(text: &str) -> Option<(IpAddr, IpAddr)> {
+    let address = |word: usize| {
+        let address = text.split_whitespace().nth(word)?.split('%').next()?;
+        Some(address.parse::<IpAddr>().ok()?.to_canonical())
+    };
+    address(0).zip(address(2))
 }
 
 /// The choice that `typed` most likely meant, if any is close.

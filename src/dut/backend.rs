@@ -7,8 +7,10 @@ use anyhow::{Context, Result};
 
 use super::end::End;
 use super::linux::{libreswan, strongswan, xfrm};
-use super::survey::{Installed, InstalledSa, Survey};
-use super::{Access, Backend, Change, Host, Keys, Os, freebsd, linux};
+use super::{
+    Access, Backend, Change, Host, InstalledSa, Keys, Os, Sections, Survey, freebsd, installed,
+    linux,
+};
 
 /// For commands whose work grows with the number of SAs.
 pub const BULK_LIMIT: Duration = Duration::from_secs(600);
@@ -133,14 +135,8 @@ impl End<'_> {
         if !self.has_sas() {
             return Ok(Vec::new());
         }
-        let Installed { mut sas, .. } = match self.os() {
-            Os::Linux => linux::survey::installed(
-                &host.run_within(linux::survey::LIST_IPSEC, BULK_LIMIT / 5)?,
-            ),
-            Os::FreeBsd => freebsd::survey::installed(
-                &host.run_within(freebsd::survey::LIST_IPSEC, BULK_LIMIT / 5)?,
-            ),
-        };
+        let listing = host.run_within(&installed::list(self.os()), BULK_LIMIT / 5)?;
+        let mut sas = installed::sas(&Sections::split(&listing));
         let ours: HashSet<_> = self.sas().map(|sa| (sa.source, sa.destination)).collect();
         // An SPI of 0 marks a negotiation under way.
         sas.retain(|sa| sa.spi != 0 && ours.contains(&(sa.source, sa.destination)));

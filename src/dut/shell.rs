@@ -5,11 +5,7 @@ use std::fmt::Display;
 /// `text` as one shell word.
 pub fn quote(text: impl Display) -> String {
     let text = text.to_string().replace('\0', "");
-    let plain = |c: char| c.is_ascii_alphanumeric() || "_-./:,@+".contains(c);
-    if !text.is_empty() && text.chars().all(plain) {
-        return text;
-    }
-    format!("'{}'", text.replace('\'', r"'\''"))
+    shlex::try_quote(&text).expect("only NUL cannot be quoted").into_owned()
 }
 
 /// `command` with `input` on its stdin, unexpanded and in no argument list.

@@ -7,7 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
 
 use super::end::{End, NextHop};
-use super::{Gateway, Mode, Role, Site};
+use super::installed::Installed;
+use super::{Gateway, Mode, Role, Sections, Site};
 use crate::input;
 use crate::units::Family;
 
@@ -35,29 +36,6 @@ pub struct Port {
     pub ipsec_offload: bool,
 }
 
-/// The SAs and policies in a kernel, whoever put them there.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Installed {
-    pub sas: Vec<InstalledSa>,
-    /// The source and destination of each policy.
-    pub policies: Vec<(IpNet, IpNet)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
-pub struct InstalledSa {
-    pub source: IpAddr,
-    pub destination: IpAddr,
-    pub spi: u32,
-    pub packets: u64,
-}
-
-/// The lines of a listing that follow the line `== name`, split into words.
-pub fn section<'a>(text: &'a str, name: &'a str) -> impl Iterator<Item = Vec<&'a str>> {
-    (text.lines().skip_while(move |line| line.strip_prefix("== ") != Some(name)).skip(1))
-        .take_while(|line| !line.starts_with("== "))
-        .map(|line| line.split_whitespace().collect())
-}
-
 /// Starts every survey: names the session, and stops on the wrong kind of machine.
 pub fn preamble(end: &End) -> String {
     let (backend, role) = (end.gateway.backend, end.role);
@@ -68,12 +46,10 @@ pub fn preamble(end: &End) -> String {
     )
 }
 
-pub fn ssh_session(text: &str) -> Option<(IpAddr, IpAddr)> {
-    let words = section(text, "ssh").next()?;
-    let address = |nth: usize| {
-        Some(words.get(nth)?.split('%').next()?.parse::<IpAddr>().ok()?.to_canonical())
-    };
-    address(0).zip(address(2))
+/// What the preamble and the list of SAs and policies say, which is alike on all platforms.
+pub fn begun(sections: &Sections) -> Survey {
+    let ssh = sections.first("ssh").and_then(input::ssh_connection);
+    Survey { ssh, ipsec: Installed::parse(sections), ..Survey::default() }
 }
 
 impl Survey {

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::dut::Sections;
 use crate::dut::names::Name;
 use crate::dut::shell::quote;
 use crate::dut::{Access, Host};
 use crate::interrupt;
 use crate::measure::{Direction, Measurer, Outcome, Probe, Request, Setup};
-use crate::tuning::Sections;
 use crate::units::{FrameMix, Pps};
 
 /// Longer than the two seconds at which the slowest drivers copy their counters from the NIC.

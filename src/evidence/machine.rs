@@ -1,9 +1,9 @@
 //! Reads what a gateway is made of, and the settings that could slow it.
 
 use crate::dut::Os;
+use crate::dut::Sections;
 use crate::dut::shell::quote;
 use crate::result::evidence::{Machine, Nic};
-use crate::tuning::Sections;
 
 /// Each offload's short name, and what `ethtool -k` and `ifconfig` call it.
 const OFFLOADS: [(&str, &str, &str); 5] = [

@@ -16,5 +16,5 @@ pub use crate::result::evidence::SaUse;
 pub use crate::result::evidence::{CoreUse, CpuTime, Encryption, GatewayEvidence, Machine};
 pub use counters::DutCounters;
 pub use judge::SATURATED;
-pub use observer::{Observer, on_each};
+pub use observer::Observer;
 pub use witness::{Witness, search_under_plan};

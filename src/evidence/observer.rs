@@ -1,6 +1,5 @@
 //! Reads one of a plan's gateways.
 
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -8,10 +7,10 @@ use anyhow::{Context, Result};
 use super::activity::{self, Activity, Ends};
 use super::snapshot::Snapshot;
 use super::{machine, snapshot};
+use crate::dut::Sections;
 use crate::dut::{Host, Os, Role, Vpn};
 use crate::plan::{Deployment, Plan};
 use crate::result::evidence::{CoreUse, GatewayEvidence, Machine};
-use crate::tuning::Sections;
 
 pub struct Observer {
     pub role: Role,
@@ -82,19 +81,4 @@ impl Observer {
             ipsec_errors: activity.errors.clone(),
         })
     }
-}
-
-/// Does `work` for all machines at once, and returns the results in their order.
-pub fn on_each<M: Send, T: Send>(
-    machines: impl IntoIterator<Item = M>,
-    work: impl Fn(M) -> Result<T> + Sync,
-) -> Result<Vec<T>> {
-    thread::scope(|scope| {
-        let workers: Vec<_> =
-            machines.into_iter().map(|machine| scope.spawn(|| work(machine))).collect();
-        let join = |worker: thread::ScopedJoinHandle<_>| {
-            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        };
-        workers.into_iter().map(join).collect()
-    })
 }

@@ -5,9 +5,8 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::dut::Os;
 use crate::dut::shell::quote;
-use crate::tuning::Sections;
+use crate::dut::{InstalledSa, Os, Sections, installed, leading_number};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Snapshot {
@@ -38,27 +37,21 @@ pub struct Carried {
     pub bytes: u64,
 }
 
-/// Prints what [`Snapshot::parse`] reads. Lines with keys are dropped on the gateway.
+/// Prints what [`Snapshot::parse`] reads.
 pub fn script(os: Os, interface: Option<&str>) -> String {
     let port = quote(interface.unwrap_or_default());
     let rest = match os {
         Os::Linux => format!(
-            r"echo '== sas'
-{{ ip -s xfrm state || echo unreadable; }} |
-    grep -E '^src |^unreadable|proto esp spi|^[[:space:]]*[0-9]+\(bytes\), ' || :
-echo '== errors'; cat /proc/net/xfrm_stat 2>/dev/null || :
+            r"echo '== errors'; cat /proc/net/xfrm_stat 2>/dev/null || :
 echo '== delivered'; grep -Ehs '^Ip: |^Ip6InDelivers' /proc/net/snmp /proc/net/snmp6 || :
 echo '== port'; cat /sys/class/net/{port}/statistics/tx_packets 2>/dev/null || :"
         ),
         Os::FreeBsd => format!(
-            r"echo '== sas'
-{{ setkey -D || echo unreadable; }} |
-    grep -E '^[0-9a-f]|^unreadable| spi=|current: [0-9]+\(bytes\)|allocated: ' || :
-echo '== errors'; netstat -s -p esp 2>/dev/null || :
+            r"echo '== errors'; netstat -s -p esp 2>/dev/null || :
 echo '== port'; netstat -nI {port} 2>/dev/null | awk '/<Link/ {{ print $(NF - 2) }}'"
         ),
     };
-    timed(os, &rest)
+    timed(os, &(installed::list_sas(os) + &rest))
 }
 
 /// `commands` between two readings of the CPU times, which [`cpus`] parses.
@@ -83,7 +76,7 @@ impl Snapshot {
     pub fn parse(os: Os, text: &str, sas_matter: bool) -> Result<Self> {
         let sections = Sections::split(text);
         ensure!(
-            !sas_matter || !sections.lines("sas").contains(&"unreadable"),
+            !sas_matter || !installed::is_unreadable(&sections),
             "its SAs cannot be listed: log in as root, or set `become` in the plan"
         );
         let [cpus_first, cpus_last] = cpus(os, &sections)?;
@@ -94,12 +87,17 @@ impl Snapshot {
         Ok(Self {
             cpus_first,
             cpus_last,
-            sas: sas(sections.lines("sas")),
+            sas: installed::sas(&sections).into_iter().map(counted).collect(),
             errors,
             esp_received_at_most,
             port_transmitted: sections.number("port"),
         })
     }
+}
+
+fn counted(sa: InstalledSa) -> (SaId, Carried) {
+    let InstalledSa { source, destination, spi, packets, bytes } = sa;
+    (SaId { source, destination, spi }, Carried { packets, bytes })
 }
 
 fn numbers(text: &str) -> Option<Vec<f64>> {
@@ -127,47 +125,6 @@ fn freebsd_cpus(sections: &Sections, name: &str) -> Option<CpuSeconds> {
         [user + nice, system, irq, 0.0, 0.0].map(|ticks| ticks / rate)
     });
     Some((0..).zip(seconds).collect())
-}
-
-fn leading_number(text: &str) -> Option<u64> {
-    text.trim_start().split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
-}
-
-/// Reads `ip -s xfrm state` and `setkey -D`: both give addresses, then the SPI, then the counts.
-fn sas(lines: &[&str]) -> BTreeMap<SaId, Carried> {
-    let mut sas = BTreeMap::<SaId, Carried>::new();
-    let (mut ends, mut current) = (None, None);
-    for line in lines {
-        if let Some(addresses) = addresses(line) {
-            (ends, current) = (Some(addresses), None);
-        } else if let Some((source, destination)) = ends
-            && let Some(spi) = spi(line)
-        {
-            current = Some(SaId { source, destination, spi });
-        } else if let Some(id) = current {
-            let carried = sas.entry(id).or_default();
-            if let Some(packets) = line.strip_prefix("allocated:") {
-                carried.packets = leading_number(packets).unwrap_or(0);
-            } else if let Some((bytes, rest)) = line.split_once("(bytes)") {
-                carried.bytes = leading_number(bytes.trim_start_matches("current:")).unwrap_or(0);
-                carried.packets = rest.strip_prefix(',').and_then(leading_number).unwrap_or(0);
-            }
-        }
-    }
-    sas
-}
-
-/// `src A dst B`, or `A[4500] B[4500]`.
-fn addresses(line: &str) -> Option<(IpAddr, IpAddr)> {
-    let mut words = line.split_whitespace().filter(|word| !["src", "dst"].contains(word));
-    let mut address = || words.next()?.split(['[', '%']).next()?.parse().ok();
-    Some((address()?, address()?))
-}
-
-/// `proto esp spi 0x00001001(4097) …`, or `esp mode=tunnel spi=4097(0x00001001) …`.
-fn spi(line: &str) -> Option<u32> {
-    let (_, hex) = line.trim_start_matches("proto ").strip_prefix("esp")?.split_once("0x")?;
-    u32::from_str_radix(hex.get(..8)?, 16).ok()
 }
 
 fn linux_errors(sections: &Sections) -> BTreeMap<String, u64> {

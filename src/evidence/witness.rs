@@ -6,9 +6,9 @@ use anyhow::Result;
 
 use super::activity::Activity;
 use super::judge::{self, Watched};
-use super::observer::{Observer, on_each};
+use super::observer::Observer;
 use super::snapshot::Snapshot;
-use crate::dut::{Access, Vpn};
+use crate::dut::{Access, Vpn, on_each};
 use crate::measure::{Measurer, Outcome, Probe, Request, Setup};
 use crate::plan::{Deployment, Plan};
 use crate::result::evidence::{Encryption, Evidence};

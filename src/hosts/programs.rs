@@ -8,11 +8,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::iperf::{MARGIN, Transfer, Version};
 use super::layout::Connection;
 use super::settings::{HostsPlan, Protocol};
+use crate::dut::Sections;
 use crate::dut::shell::quote;
 use crate::dut::{Host, Job, Os, Output, Role};
 use crate::evidence::{CoreUse, Observer};
 use crate::interrupt;
-use crate::tuning::Sections;
 
 /// For connecting, and again for exchanging results.
 const PATIENCE: Duration = Duration::from_secs(20);

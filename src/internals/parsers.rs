@@ -77,8 +77,7 @@ fn stored(text: &str) {
 
 /// What a gateway's commands print.
 fn answer(text: &str) {
-    let _ = (dut::linux::survey::parse(text), dut::linux::survey::installed(text));
-    let _ = (dut::freebsd::survey::parse(text), dut::freebsd::survey::installed(text));
+    let _ = (dut::linux::survey::parse(text), dut::freebsd::survey::parse(text));
     let _ = (tuning::linux::Linux::parse(text), tuning::freebsd::FreeBsd::parse(text));
     let _ = [Os::Linux, Os::FreeBsd].map(|os| evidence::snapshot::Snapshot::parse(os, text, true));
     let _ = (evidence::machine::parse(text, &["eth0"]), evidence::counters::parse(text));

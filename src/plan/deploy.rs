@@ -1,13 +1,12 @@
 //! Puts a plan into force on its gateways, and takes it back.
 
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::Plan;
 use super::sequence::SequenceBudget;
-use crate::dut::{BULK_LIMIT, Backend, Change, End, Host, Keys, Role, Site, Survey, journal};
+use crate::dut::{self, BULK_LIMIT, Backend, Change, End, Host, Keys, Role, Site, Survey, journal};
 use crate::{console, interrupt, tuning};
 
 pub const UNREACHABLE: &str =
@@ -222,7 +221,7 @@ fn set_up(
     interrupt::check().map(|()| done)
 }
 
-type PinningRound = fn(&Host, crate::dut::Os, &[&str], &tuning::PinningPlan) -> Result<Vec<Change>>;
+type PinningRound = fn(&Host, dut::Os, &[&str], &tuning::PinningPlan) -> Result<Vec<Change>>;
 /// The IRQs to pin are known only once the number of queues is set.
 const PINNING_ROUNDS: [PinningRound; 2] = [tuning::queue_changes, tuning::affinity_changes];
 
@@ -273,21 +272,7 @@ fn await_sas(site: &Site) -> Result<()> {
     on_each(site, wait).map(drop)
 }
 
-/// Does `work` on all reachable gateways at once, and to its end on each.
+/// Does `work` on all reachable gateways at once.
 fn on_each<T: Send>(site: &Site, work: impl Fn(&End, &Host) -> Result<T> + Sync) -> Result<Vec<T>> {
-    let work = &work;
-    let results: Vec<Result<T>> = thread::scope(|scope| {
-        let start = |(role, host)| scope.spawn(move || work(&End::new(site, role)?, &host));
-        let threads: Vec<_> = site.hosts().into_iter().map(start).collect();
-        threads
-            .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    });
-    match &results[..] {
-        [Err(first), Err(second)] if first.to_string() != second.to_string() => {
-            bail!("{first:#}; and {second:#}")
-        }
-        _ => results.into_iter().collect(),
-    }
+    dut::on_each(site.hosts(), |(role, host)| work(&End::new(site, role)?, &host))
 }

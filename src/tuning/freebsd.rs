@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use super::cpus::MAX_CPUS;
 use super::placement::Placement;
 use super::topology::{Core, NicQueues, Topology, irqs_by_queue};
-use super::{CpuSet, NOTHING_SPARE, PinningPlan, Sections, Steps, Survey, queue_irqs};
-use crate::dut::Change;
+use super::{CpuSet, NOTHING_SPARE, PinningPlan, Steps, Survey, queue_irqs};
 use crate::dut::shell::quote;
+use crate::dut::{Change, Sections};
 
 const DISPATCH: &str = "net.isr.dispatch";
 const ASYNC_CRYPTO: &str = "net.inet.ipsec.async_crypto";

@@ -7,7 +7,7 @@ mod cpus;
 pub mod freebsd;
 pub mod linux;
 mod placement;
-mod sections;
+
 mod settings;
 mod topology;
 
@@ -17,7 +17,7 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, ensure};
 
 pub use cpus::CpuSet;
-pub use sections::Sections;
+
 pub use settings::PinningPlan;
 
 use crate::console;

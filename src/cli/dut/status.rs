@@ -63,7 +63,7 @@ pub fn run(args: &StatusArgs) -> Result<()> {
             sas.len()
         ));
         changes.iter().chain(&interrupts).for_each(|line| say(format_args!("  {line}")));
-        for InstalledSa { source, destination, spi, packets } in sas.iter().take(MOST_LISTED) {
+        for InstalledSa { source, destination, spi, packets, .. } in sas.iter().take(MOST_LISTED) {
             say(format_args!("  SA {spi:#010x} {source} -> {destination}: {packets} packets"));
         }
         if sas.len() > MOST_LISTED {

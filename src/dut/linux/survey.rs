@@ -1,19 +1,10 @@
 //! Reads the state of a Linux gateway.
 
-use std::net::IpAddr;
-
 use crate::dut::end::End;
-use crate::dut::survey::{Installed, InstalledSa, Survey, preamble, section, ssh_session};
+use crate::dut::installed::{self, network};
+use crate::dut::survey::{Survey, begun, preamble};
+use crate::dut::{Os, Sections};
 use crate::units::Family;
-
-/// Lists SAs and policies. The keys are filtered out before they leave the gateway.
-pub const LIST_IPSEC: &str = r#"echo '== sas'
-sas=$(ip -s xfrm state)
-[ -z "$sas" ] || printf '%s\n' "$sas" | awk '$1 == "src" { ends = $2 " " $4 } $1 == "proto" { spi = $4 }
-    $1 ~ /^[0-9]+.bytes.,$/ { print ends, spi, $2 }'
-echo '== policies'
-ip -o xfrm policy list nosock
-"#;
 
 pub fn script(end: &End) -> String {
     let mut script = preamble(end);
@@ -38,7 +29,7 @@ case $SSH_CONNECTION in *:*) echo advertised-routes $(ip -6 route show default p
     if end.has_sas() {
         script += "ip -s -s xfrm policy count | while read -r _ version what _ local _ remote; do\n\
                    if [ \"$what\" = thresholds: ]; then echo \"hthresh${version#IPv} $local $remote\"; fi\ndone\n";
-        script += LIST_IPSEC;
+        script += &installed::list(Os::Linux);
     }
     if end.tunnel.nic_offload || !end.plain_interfaces().is_empty() {
         script += &list_offloads(end);
@@ -72,24 +63,24 @@ done
 }
 
 pub fn parse(text: &str) -> Survey {
-    let mut survey = Survey { ssh: ssh_session(text), ipsec: installed(text), ..Survey::default() };
-    for line in section(text, "links") {
+    let sections = Sections::split(text);
+    let mut survey = begun(&sections);
+    for line in sections.words("links") {
         if let [_, name, flags, ..] = line[..] {
             let name = name.trim_end_matches(':').split('@').next().unwrap_or_default();
             let up = flags.split(['<', ',', '>']).any(|flag| flag == "UP");
             survey.ports.entry(name.to_owned()).or_default().up = up;
         }
     }
-    for line in section(text, "addresses") {
+    for line in sections.words("addresses") {
         if let [_, name, _, address, ..] = line[..]
             && let Some(port) = survey.ports.get_mut(name)
         {
-            port.addresses
-                .extend(address.parse().or(address.parse::<IpAddr>().map(ipnet::IpNet::from)).ok());
+            port.addresses.extend(network(address));
         }
     }
     let mut port = None;
-    for line in section(text, "offloads") {
+    for line in sections.words("offloads") {
         // A feature that cannot be changed has a third word, `[fixed]`.
         match (&line[..], &mut port) {
             (["port", name], _) => port = survey.ports.get_mut(*name),
@@ -101,32 +92,15 @@ pub fn parse(text: &str) -> Survey {
             _ => {}
         }
     }
-    for line in section(text, "neighbours") {
+    for line in sections.words("neighbours") {
         if let [address, "dev", _, "lladdr", mac, ..] = line[..] {
             survey.neighbours.extend(address.parse().ok().zip(Some(mac.to_owned())));
         }
     }
-    for line in section(text, "settings") {
+    for line in sections.words("settings") {
         if let [name, ref value @ ..] = line[..] {
             survey.settings.insert(name.to_owned(), value.join(" "));
         }
     }
     survey
-}
-
-pub fn installed(text: &str) -> Installed {
-    let sa = |line: Vec<&str>| {
-        let [source, destination, spi, packets] = line[..] else { return None };
-        Some(InstalledSa {
-            source: source.parse().ok()?,
-            destination: destination.parse().ok()?,
-            spi: u32::from_str_radix(spi.strip_prefix("0x")?.split('(').next()?, 16).ok()?,
-            packets: packets.split('(').next()?.parse().ok()?,
-        })
-    };
-    let policy = |line: Vec<&str>| line.get(1)?.parse().ok().zip(line.get(3)?.parse().ok());
-    Installed {
-        sas: section(text, "sas").filter_map(sa).collect(),
-        policies: section(text, "policies").filter_map(policy).collect(),
-    }
 }

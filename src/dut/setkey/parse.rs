@@ -8,6 +8,7 @@ use ipnet::IpNet;
 
 use super::words::{Statement, one_of, statements};
 use super::{Algorithm, Config, Mistake, Policy, Request, Sa};
+use crate::dut::installed;
 
 /// Past this many, the file is something else.
 const MAX_MISTAKES: usize = 100;
@@ -271,9 +272,8 @@ fn range(words: &mut Statement, what: &str) -> Result<(IpNet, Option<String>)> {
     }
     let (network, port) =
         text.strip_suffix(']').and_then(|text| text.split_once('[')).unwrap_or((&text, "any"));
-    let parsed = network.parse().or(network.parse::<IpAddr>().map(IpNet::from));
-    let network =
-        parsed.ok().with_context(|| format!("{network:?} is not an address or a prefix"))?;
+    let network = installed::network(network)
+        .with_context(|| format!("{network:?} is not an address or a prefix"))?;
     Ok((network, Some(port.to_owned()).filter(|port| port != "any" && port != "0")))
 }
 

@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 
+use super::CpuSet;
 use super::topology::{Core, NicQueues, Topology, irqs_by_queue};
-use super::{CpuSet, Sections};
+use crate::dut::Sections;
 use crate::dut::shell::quote;
 
 const CPUS: &str = "/sys/devices/system/cpu";

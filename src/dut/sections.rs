@@ -33,9 +33,19 @@ impl<'a> Sections<'a> {
         self.first(name)?.parse().ok()
     }
 
+    /// Each line of a section as its words.
+    pub fn words(&self, name: &str) -> impl Iterator<Item = Vec<&'a str>> + use<'a, '_> {
+        self.lines(name).iter().map(|line| line.split_whitespace().collect())
+    }
+
     /// The lines of the form `KEY: VALUE`, split at their first colon.
     pub fn pairs(&self, name: &str) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a, '_> {
         let pairs = self.lines(name).iter().filter_map(|line| line.split_once(':'));
         pairs.map(|(key, value)| (key.trim(), value.trim()))
     }
+}
+
+/// The number that `text` starts with, such as that of `17(packets)`.
+pub fn leading_number(text: &str) -> Option<u64> {
+    text.trim_start().split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
