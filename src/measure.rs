@@ -158,6 +158,16 @@ impl Outcome {
     pub fn lost(&self) -> u64 {
         self.sent.saturating_sub(self.received)
     }
+
+    /// Their share of the frames sent.
+    pub fn loss_ratio(&self) -> f64 {
+        self.lost() as f64 / self.sent.max(1) as f64
+    }
+
+    /// This direction, and the other if both ran.
+    pub fn directions(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.other_direction.as_deref())
+    }
 }
 
 /// One second of a trial.

@@ -8,7 +8,7 @@ use clap::Args;
 use super::Exit;
 use crate::console;
 use crate::report::compare::{self, Comparison, Criteria, Finding};
-use crate::report::{Series, one_line};
+use crate::report::{Series, one_line, some};
 
 /// Tell whether two sets of results differ
 #[derive(Args, Debug)]
@@ -74,7 +74,7 @@ pub fn run(args: CompareArgs) -> Result<Exit> {
     // A check that could not be made must not pass for one that found nothing.
     let found = |finding| comparison.series.iter().filter(move |pair| pair.finding == finding);
     let missing: Vec<&str> = found(Finding::Missing).map(|pair| pair.name.as_str()).collect();
-    ensure!(missing.is_empty(), "B has no result for {}: resume its run", compare::some(&missing));
+    ensure!(missing.is_empty(), "B has no result for {}: resume its run", some(&missing));
     ensure!(
         found(Finding::TooFewRuns).count() < comparison.series.len(),
         "a difference cannot be told from noise with one run a side: measure with --repeat 3 or more"
@@ -101,7 +101,7 @@ impl Side {
             !series.is_empty(),
             "{} has no variant {variant:?}; its series are {}",
             folder.display(),
-            compare::some(&names)
+            some(&names)
         );
         Ok(Self { name: variant.to_owned(), series, gaps: report.gaps })
     }

@@ -4,8 +4,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::Exit;
-use super::search::FrameArgs;
-use super::tester::TesterArgs;
+use super::shared::{FrameArgs, TesterArgs};
 use crate::doctor::{self, Finding, HostFacts, Level, PortFacts};
 use crate::measure::Direction;
 use crate::port::{self, Link, os};

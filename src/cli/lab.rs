@@ -8,8 +8,9 @@ use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand, value_parser};
 
 use super::Exit;
+use super::shared::values;
 use crate::lab::{self, Form, Kind, LabName, Limit, Node, OwnedLab, RunningLab, Shape};
-use crate::units::{Mbps, Rate};
+use crate::units::Mbps;
 use crate::wire::esp::Cipher;
 use crate::{console, interrupt, result};
 
@@ -126,11 +127,7 @@ impl ShapeArgs {
 }
 
 fn bit_rate(text: &str) -> Result<Mbps> {
-    let rate = match text.parse()? {
-        Rate::Bits(rate) => rate,
-        Rate::Bare(number) => Mbps(number),
-        Rate::Frames(_) => bail!("the limit counts bits: write it like 20 or 1G"),
-    };
+    let rate = values::bit_rate(text)?;
     ensure!((0.01..=100_000.0).contains(&rate.0), "the limit must be from 10k to 100G");
     Ok(rate)
 }

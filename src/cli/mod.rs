@@ -13,11 +13,12 @@ mod linux_only;
 mod manual;
 mod report;
 mod rfc2544;
-pub mod search;
+mod search;
 mod selftest;
+pub mod shared;
 mod soak;
 mod sweep;
-mod tester;
+
 mod trial;
 
 use std::process::ExitCode;

@@ -6,8 +6,7 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 
 use super::Exit;
-use super::search::{text, values};
-use super::tester::TesterArgs;
+use super::shared::{TesterArgs, text, values};
 use crate::console;
 use crate::procedure::selftest::{self, Maximum};
 use crate::trial::{Options, Tester};

@@ -6,14 +6,13 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgGroup, Args};
 
 use super::Exit;
-use super::search::session::SessionArgs;
-use super::search::{FrameArgs, PathArgs, show_warning, text, values};
+use super::shared::{FrameArgs, PathArgs, SessionArgs, show_warning, text, values};
 use crate::console;
 use crate::measure::Request;
 use crate::procedure::Settings;
 use crate::procedure::soak::{self, SoakResult};
 use crate::report::Table;
-use crate::result::Purpose;
+use crate::result::{Purpose, TrialRecord};
 use crate::units::{Mbps, Pps};
 use crate::verdict::percent;
 
@@ -92,7 +91,7 @@ pub fn run(args: SoakArgs) -> Result<Exit> {
 
 fn print(result: &SoakResult) {
     let run = result.trials.iter().find(|trial| trial.purpose == Purpose::Soak);
-    let records = [run, run.and_then(|run| run.other_direction.as_deref())].into_iter().flatten();
+    let records = run.into_iter().flat_map(TrialRecord::directions);
     for (record, course) in records.zip(&result.directions) {
         console::say(format_args!(
             "Soak, {}: {:.1} s of {}-byte frames (without FCS); sent {}, forwarded {}",

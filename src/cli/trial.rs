@@ -6,13 +6,12 @@ use anyhow::{Result, bail};
 use clap::{ArgGroup, Args};
 
 use super::Exit;
-use super::search::{FrameArgs, SourceArgs, text, values};
-use super::tester::TesterArgs;
+use super::shared::{FrameArgs, SourceArgs, TesterArgs, text, values};
 use crate::console;
 use crate::measure::{Direction, Outcome, Request, Setup};
 use crate::result::{Purpose, Throughput, TrialRecord};
 use crate::units::{FrameMix, Mbps, Pps};
-use crate::verdict::{self, percent};
+use crate::verdict::{self, Fault, percent, warnings};
 
 /// Run one trial at one load
 #[derive(Args, Debug)]
@@ -69,19 +68,22 @@ pub fn run(args: TrialArgs) -> Result<Exit> {
     }
     let outcome =
         measurer.measure(&Request { latency: args.latency, ..Request::new(load, args.seconds) })?;
-    let ways = Vec::from_iter([&outcome].into_iter().chain(outcome.other_direction.as_deref()));
-    for remark in ways.iter().flat_map(|way| remarks(way, measurer.setup())) {
+    let mut record = TrialRecord::new(&outcome, &frames, Purpose::Full);
+    record.spoiled_by = Fault::of(&outcome, 0.0).and_then(Fault::spoiled_by);
+    for remark in remarks(&outcome, &record, measurer.setup()) {
         console::note(format_args!("Warning: {remark}"));
     }
     if args.json {
-        let record = TrialRecord::new(&outcome, &frames, Purpose::Full);
         console::say_json(&Document {
             format: crate::result::FORMAT,
             engine: &measurer.setup().engine,
             record,
         })?;
     } else {
-        ways.iter().flat_map(|way| describe(way, &frames, !args.send_only)).for_each(console::say);
+        outcome
+            .directions()
+            .flat_map(|way| describe(way, &frames, !args.send_only))
+            .for_each(console::say);
     }
     Ok(Exit::Success)
 }
@@ -106,7 +108,7 @@ fn describe(outcome: &Outcome, frames: &FrameMix, counted: bool) -> Vec<String> 
         format!("Sent      {} frames at {}", outcome.sent, rate(outcome.sent_rate())),
     ];
     if counted {
-        let share = percent(outcome.lost() as f64 / outcome.sent.max(1) as f64);
+        let share = percent(outcome.loss_ratio());
         lines.push(format!(
             "Received  {} frames; lost {} ({share})",
             outcome.received,
@@ -121,40 +123,14 @@ fn describe(outcome: &Outcome, frames: &FrameMix, counted: bool) -> Vec<String> 
 }
 
 /// What makes the counts mean less than they seem to.
-fn remarks(outcome: &Outcome, setup: &Setup) -> Vec<String> {
-    let Setup { frames, exact, flows, .. } = setup;
-    let mut remarks = Vec::new();
-    if verdict::fell_short(outcome) {
-        let (sent, offered) = (frames.mbps(outcome.sent_rate()), frames.mbps(outcome.offered));
-        remarks.push(format!("the generator sent only {sent} of the {offered} asked for: it, or its link, is the limit"));
-    }
-    if !exact {
-        remarks.push("the counts come from the DUT's counters, and are not exact".to_owned());
-    }
-    let (tester, damage) = (outcome.tester, outcome.damage);
-    let is_telling =
-        verdict::warnings::silence_is_beyond_chance(outcome.sent, outcome.lost(), *flows);
-    let counts = [
-        (
-            tester.transmit_drops,
-            "frames were dropped by the transmit port, and are not counted as sent",
-        ),
-        (
-            tester.receive_drops,
-            "of the lost frames may have been dropped by the tester's receiver, not the device",
-        ),
-        (tester.pauses_received + tester.pauses_sent, "pause frames held the traffic back"),
-        (damage.duplicated, "frames were duplicated"),
-        (damage.reordered, "frames were reordered"),
-        (damage.corrupted, "frames were corrupted"),
-        (damage.fragmented, "frames arrived in fragments"),
-        (if is_telling { damage.silent_flows } else { 0 }, "flows got nothing through"),
-    ];
-    remarks.extend(
-        counts
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, what)| format!("{count} {what}")),
-    );
-    remarks
+fn remarks(outcome: &Outcome, record: &TrialRecord, setup: &Setup) -> Vec<String> {
+    let shortfalls = outcome.directions().filter(|way| verdict::fell_short(way)).map(|way| {
+        let [sent, offered] = [way.sent_rate(), way.offered].map(|rate| setup.frames.mbps(rate));
+        format!("the generator sent only {sent} of the {offered} asked for: it, or its link, is the limit")
+    });
+    shortfalls
+        .chain(warnings::inexact_counts(setup))
+        .chain(warnings::from_tester(record))
+        .chain(warnings::from_trials(std::slice::from_ref(record), setup.flows))
+        .collect()
 }

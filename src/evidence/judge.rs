@@ -37,7 +37,7 @@ impl Watched {
     /// False if a rekey took away the counts, and no other counter can stand in.
     pub fn went_through_sas(&self, slack: f64) -> Result<bool> {
         let mut all_proven = true;
-        for outcome in [&self.outcome].into_iter().chain(self.outcome.other_direction.as_deref()) {
+        for outcome in self.outcome.directions() {
             let received = outcome.received;
             let covers = |packets: u64| packets as f64 >= received as f64 * (1.0 - slack);
             let mut proven = false;

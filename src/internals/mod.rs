@@ -5,11 +5,10 @@ pub mod parsers;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
-pub use crate::port::netmap::netmap_cost;
 use crate::port::pacer::Pacer;
-use crate::port::{Gauge, Job, Ring, os};
+use crate::port::{Gauge, Job, Ring, Sender, netmap, os};
 use crate::trial::worker;
 use crate::units::{Family, Pps};
 use crate::wire::stream::Stream;
@@ -21,7 +20,7 @@ const TRIAL: TrialId = TrialId(0x0101_0001);
 const BUFFER_BYTES: usize = 2048;
 
 /// BSDRP's stream with about `flows` flows: 1, 4,970, or a multiple of that.
-pub(crate) fn stream(family: Family, payload: u64, flows: u32) -> Result<Stream> {
+fn stream(family: Family, payload: u64, flows: u32) -> Result<Stream> {
     let mut stream = Stream::example(family, payload);
     stream.flows.source_ports = format!("1-{}", flows.div_ceil(stream.flows.count())).parse()?;
     if flows == 1 {
@@ -60,11 +59,7 @@ impl Ring for InstantRing {
 }
 
 /// Nanoseconds a frame that the real worker loop takes to keep `ring` full for `duration`.
-pub(crate) fn cost_through(
-    ring: &mut dyn Ring,
-    stream: &Stream,
-    duration: Duration,
-) -> Result<f64> {
+fn cost_through(ring: &mut dyn Ring, stream: &Stream, duration: Duration) -> Result<f64> {
     let pacer = Pacer::new([(Pps(1e9), duration), (Pps(0.0), Duration::ZERO)], u64::MAX, 0.0);
     let writer = FrameWriter::new(stream, TRIAL, 0..stream.flows.count());
     let gauge = Gauge::default();
@@ -78,6 +73,13 @@ pub fn sending_cost(family: Family, payload: u64, flows: u32, duration: Duration
     let mut ring =
         InstantRing { buffers: vec![[0; BUFFER_BYTES]; 1024], lengths: vec![0; 1024], next: 0 };
     cost_through(&mut ring, &stream(family, payload, flows)?, duration)
+}
+
+/// The same through the netmap engine, the model's own bookkeeping included.
+pub fn netmap_cost(family: Family, payload: u64, flows: u32, duration: Duration) -> Result<f64> {
+    let mut port = netmap::unplugged_port()?;
+    let [Sender::Ring(ring)] = &mut port.senders[..] else { bail!("the model has one ring") };
+    cost_through(&mut **ring, &stream(family, payload, flows)?, duration)
 }
 
 /// Nanoseconds to count one frame in user space.

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::TRIAL;
-use crate::cli::search::values;
+use crate::cli::shared::values;
 use crate::dut::{self, Os};
 use crate::plan::Plan;
 use crate::port::{netmap, os::freebsd_tables};

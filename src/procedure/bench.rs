@@ -117,7 +117,7 @@ impl<'a> Bench<'a> {
             bail!(failure);
         }
         self.warn(warnings::fragmentation(&self.path(), path_mtu));
-        self.warn((!self.setup().exact).then(|| warnings::INEXACT_COUNTS.to_owned()));
+        self.warn(warnings::inexact_counts(self.setup()));
         let link = self.path().link;
         let stated = self.settings.stated_link().map(|rate| rate.link_speed(self.frames()));
         // BSDRP's 1488 Kpps is 2% above a gigabit link's rate for IPv6.

@@ -36,7 +36,7 @@ pub fn observe(outcome: &Outcome, fault: Option<Fault>) -> Observation {
         // Frames that pause frames held back were offered all the same.
         let held_back = paused && verdict::fell_short(outcome);
         let load = if held_back { outcome.offered } else { outcome.sent_rate() };
-        let lost = outcome.lost() as f64 / outcome.sent.max(1) as f64;
+        let lost = outcome.loss_ratio();
         (lost, (1.0 - outcome.forwarded / load).max(0.0))
     };
     let (lost, lag) = losses(outcome);

@@ -62,7 +62,7 @@ impl Course {
         }
         Self {
             direction: outcome.direction,
-            loss_ratio: outcome.lost() as f64 / outcome.sent.max(1) as f64,
+            loss_ratio: outcome.loss_ratio(),
             episodes,
             seconds: outcome.seconds.clone(),
         }
@@ -89,12 +89,7 @@ pub fn run(
     bench.begin()?;
     let mut directions = Vec::new();
     let ending = bench.measure(request, Purpose::Soak, None, 0.0).and_then(|(outcome, fault)| {
-        directions.extend(
-            [Some(&outcome), outcome.other_direction.as_deref()]
-                .into_iter()
-                .flatten()
-                .map(Course::of),
-        );
+        directions.extend(outcome.directions().map(Course::of));
         let sent = setup.frames.mbps(outcome.sent_rate());
         bench.warn(fault.map(|fault| match fault {
             Fault::Generator => format!(

@@ -140,7 +140,7 @@ impl Transcript {
             lines.push(shortfall_line(sent, offered, unit));
         }
         lines.push(measured_line(scale.round(trial.forwarded_pps), unit));
-        for way in [Some(trial), trial.other_direction.as_deref()].into_iter().flatten() {
+        for way in trial.directions() {
             let rate = |mbps: Mbps, pps: Pps| {
                 if self.settings.router_mode { pps.to_string() } else { mbps.to_string() }
             };
@@ -159,7 +159,7 @@ impl Transcript {
                 rate(way.forwarded_mbps, way.forwarded_pps),
                 way.lost,
                 way.sent,
-                percent(way.lost as f64 / way.sent.max(1) as f64),
+                percent(way.loss_ratio()),
             ));
         }
         lines

@@ -182,6 +182,20 @@ pub fn one_line(text: &str) -> String {
     text.replace(|letter: char| letter.is_control() || "\u{fffe}\u{ffff}".contains(letter), " ")
 }
 
+/// The first few of `names`, and how many more there are.
+pub fn some(names: &[&str]) -> String {
+    some_parted_by(", ", names)
+}
+
+pub fn some_parted_by(mark: &str, names: &[&str]) -> String {
+    match names.split_at_checked(6) {
+        Some((first, rest)) if !rest.is_empty() => {
+            format!("{} and {} more", first.join(mark), rest.len())
+        }
+        _ => names.join(mark),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -11,6 +11,6 @@ mod markdown;
 mod series;
 
 pub use chart::{Bar, BarChart, Chart, Line, LineChart, Mark, StackChart};
-pub use document::{Document, Table, one_line};
+pub use document::{Document, Table, one_line, some, some_parted_by};
 pub use folder::Report;
 pub use series::{Series, Spread, figure};

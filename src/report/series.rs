@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Serialize, Serializer};
 
 use crate::result::LimitedBy;
+use crate::units;
 
 /// The finished runs of one combination of settings.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -62,7 +63,7 @@ pub fn figure(value: f64) -> String {
     if !value.is_normal() {
         return (value + 0.0).to_string();
     }
-    let decimals = (3.0 - value.abs().log10().floor()).clamp(0.0, 6.0) as usize;
+    let decimals = units::decimals(value);
     let text = format!("{value:.decimals$}");
     if decimals == 0 { text } else { text.trim_end_matches('0').trim_end_matches('.').to_owned() }
 }

@@ -292,6 +292,16 @@ pub enum Purpose {
 }
 
 impl TrialRecord {
+    /// The share of the frames sent that never came back.
+    pub fn loss_ratio(&self) -> f64 {
+        self.lost as f64 / self.sent.max(1) as f64
+    }
+
+    /// This direction, and the other if both ran.
+    pub fn directions(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.other_direction.as_deref())
+    }
+
     /// The record of `outcome`.
     pub fn new(outcome: &Outcome, frames: &FrameMix, purpose: Purpose) -> Self {
         let other = outcome.other_direction.as_deref();

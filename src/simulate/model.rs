@@ -64,8 +64,18 @@ pub(super) struct Heat {
 impl Model {
     /// Reads a model from a JSON file.
     pub fn load(path: &Path) -> Result<Self> {
-        Self::parse(&input::read_text(path, MAX_FILE_BYTES)?)
-            .with_context(|| format!("{} is not a model of a gateway", path.display()))
+        Self::load_with_text(path).map(|(model, _)| model)
+    }
+
+    pub(crate) fn load_with_text(path: &Path) -> Result<(Self, String)> {
+        let text = input::read_text(path, MAX_FILE_BYTES)?;
+        let fault = || format!("{} is not a model of a gateway", path.display());
+        Ok((Self::parse(&text).with_context(fault)?, text))
+    }
+
+    /// The same gateway with other noise for each `number`.
+    pub(crate) fn reseeded(&self, number: usize) -> Self {
+        Self { seed: self.seed ^ ((number as u64) << 32), ..self.clone() }
     }
 
     /// Reads a model from JSON text.

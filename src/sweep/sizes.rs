@@ -7,13 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Written;
 use crate::input;
-use crate::units::{Family, FrameMix, FrameSize};
-use crate::wire::mix::{imix, standard_frame};
+use crate::units::{ETHERNET_HEADER_BYTES, Family, FrameMix, FrameSize};
+use crate::wire::mix::{RFC2544_FRAMES, imix, standard_frame};
 
 /// The most sizes in one list.
 const MAX_SIZES: usize = 10_000;
-/// RFC 2544 §9.1, FCS included.
-const RFC2544_FRAMES: [u16; 7] = [64, 128, 256, 512, 1024, 1280, 1518];
 
 /// What the numbers in a list of sizes count.
 #[derive(
@@ -88,8 +86,7 @@ impl Size {
                 FrameSize::from_payload(family, bytes.into())?
             }
             Self::Exactly(SizeLayer::Packet, bytes) => {
-                let headers = FrameSize::MIN.bytes() - FrameSize::MIN.packet_bytes();
-                FrameSize::new(u64::from(bytes) + u64::from(headers))?
+                FrameSize::new(u64::from(bytes) + u64::from(ETHERNET_HEADER_BYTES))?
             }
             Self::Exactly(SizeLayer::Frame, bytes) => FrameSize::from_bytes_with_fcs(bytes.into())?,
             Self::Rfc2544(bytes) => standard_frame(bytes.into(), family)?,

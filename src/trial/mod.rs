@@ -1,7 +1,9 @@
 //! Trials over real ports: pacing, workers, the drain and exact counts.
 
 mod account;
+mod first_hop;
 pub mod gateway;
+mod guard;
 mod lane;
 mod latency;
 mod neighbours;
@@ -11,6 +13,7 @@ mod probe;
 mod progress;
 mod reconcile;
 mod run;
+mod side;
 mod timeline;
 pub mod worker;
 

@@ -1,22 +1,17 @@
-//! Opens the tester's ports and finds the gateways: once a run, since it resets real links.
+//! Opens the tester's ports: once a run, since it resets real links.
 
-use std::net::IpAddr;
+use anyhow::{Result, bail};
 
-use anyhow::{Context, Result, bail, ensure};
-
-use super::gateway::{self, Candidate};
-use super::lane::Lane;
+use super::guard::{check_mtu, refuse_early};
 use super::neighbours::{Identity, Neighbours};
-use super::{End, Options, Tester, placement};
+use super::side::{Side, identity, sides};
+use super::{Options, Tester, placement};
 use crate::console;
 use crate::measure::{Direction, Setup};
 use crate::port::os::{self, Hardware};
 use crate::port::{self, Counter, Engine, Link, Port, Role, Sender};
-use crate::units::{Family, FrameMix, Mbps};
-use crate::wire::control::Station;
+use crate::units::{FrameMix, Mbps, VLAN_TAG_BYTES};
 use crate::wire::flows::Flows;
-use crate::wire::lab_addresses::LabAddresses;
-use crate::wire::mac::Mac;
 use crate::wire::stream::Stream;
 use crate::wire::tag::TrialId;
 
@@ -33,52 +28,15 @@ pub struct OpenPort {
     pub link: Box<dyn Link>,
     engine: Engine,
     role: Role,
-    identities: Vec<Identity>,
-}
-
-/// One end of the path, and what it does in this run.
-struct Side {
-    end: End,
-    /// The direction of the frames that it would send, and their flows.
-    direction: Direction,
-    flows: Flows,
-    sends: bool,
-    counts: bool,
-    usual_address: IpAddr,
-    usual_gateway: IpAddr,
-}
-
-fn sides(options: &Options, flows: Flows, wanted: Direction) -> Result<Vec<Side>> {
-    let lab = LabAddresses::of(flows.family());
-    let (forward, reverse) = (wanted != Direction::Reverse, wanted != Direction::Forward);
-    let side = |end: &End, direction, flows, (sends, counts), (usual_address, usual_gateway)| {
-        Side { end: end.clone(), direction, flows, sends, counts, usual_address, usual_gateway }
-    };
-    let usual = (lab.tester_transmit, lab.dut_clear);
-    let mut sides = vec![side(&options.near, Direction::Forward, flows, (forward, reverse), usual)];
-    if let Some(far) = &options.far {
-        let usual = (lab.tester_receive, lab.reference_clear);
-        sides.push(side(far, Direction::Reverse, flows.reversed(), (reverse, forward), usual));
-        ensure!(
-            wanted != Direction::Both || far.port != options.near.port,
-            "both directions at once need two ports, and -t and -r name the same one"
-        );
-    } else {
-        ensure!(!reverse, "the reverse direction is sent from the receive port: give -r");
-    }
-    for address in sides.iter().flat_map(|side| [side.end.address, side.end.gateway]).flatten() {
-        let family = flows.family();
-        ensure!(
-            Family::of(address) == family,
-            "{address} is not an {family} address, as the frames' are"
-        );
-    }
-    Ok(sides)
+    pub identities: Vec<Identity>,
 }
 
 /// The parts of a [`Role`] that depend on the frames.
 fn needs(frames: &FrameMix) -> (bool, bool) {
-    (frames.sizes().len() > 1, usize::from(frames.largest().bytes()) + 4 > Role::JUMBO_ABOVE)
+    (
+        frames.sizes().len() > 1,
+        usize::from(frames.largest().bytes() + VLAN_TAG_BYTES) > Role::JUMBO_ABOVE,
+    )
 }
 
 impl Tester {
@@ -211,65 +169,6 @@ impl Tester {
         Ok(())
     }
 
-    fn find_lane(&self, from: &Side, to: Option<&Side>) -> Result<Lane> {
-        let locate = |side: &Side| {
-            let mut ports =
-                self.ports.iter().enumerate().filter(|(_, port)| port.name == side.end.port);
-            let (at, port) = ports.next().expect("each side's port is open");
-            // The near side's identity comes first.
-            let identities = &port.identities;
-            (
-                at,
-                &identities
-                    [if side.direction == Direction::Forward { 0 } else { identities.len() - 1 }],
-            )
-        };
-        let (at, identity) = locate(from);
-        let to = to.map(locate).map(|(at, identity)| (at, identity.station));
-        let gateway = match (from.end.gateway_mac, to) {
-            (Some(mac), _) => mac,
-            (None, Some((_, station))) if self.options.bridged => station.mac,
-            _ => self.find_gateway(from, &self.ports[at], identity)?,
-        };
-        let stream = Stream {
-            hop: identity.station.hop_to(gateway),
-            flows: from.flows,
-            frames: self.setup.frames.clone(),
-            dont_fragment: self.options.dont_fragment,
-        };
-        Ok(Lane { direction: from.direction, stream, from: at, to })
-    }
-
-    fn find_gateway(&self, side: &Side, port: &OpenPort, identity: &Identity) -> Result<Mac> {
-        let (who, flags) = match side.direction {
-            Direction::Forward => ("DUT", ["--gateway", "-d"]),
-            _ => ("reference endpoint", ["--rx-gateway", "--rx-gateway-mac"]),
-        };
-        let destination = side.flows.destinations.first();
-        let candidates = match side.end.gateway {
-            Some(address) => vec![Candidate { address, source: flags[0] }],
-            None => {
-                gateway::candidates(&port.link.surroundings()?, destination, side.usual_gateway)
-            }
-        };
-        let protocol = if destination.is_ipv4() { "ARP" } else { "NDP" };
-        let found = port.neighbours.resolve(identity, &candidates, self.options.patience)?;
-        let (Candidate { address, source }, mac) = found.with_context(|| {
-            let asked =
-                candidates.iter().map(|tried| format!("{} ({})", tried.address, tried.source));
-            format!(
-                "no {protocol} answer on {} from {}: check the cable and the VLAN, or give the \
-                 {who}'s address with {} or its MAC with {}",
-                port.name,
-                asked.collect::<Vec<_>>().join(" or "),
-                flags[0],
-                flags[1]
-            )
-        })?;
-        console::note(format_args!("The {who} is {address} ({source}), at {mac} by {protocol}"));
-        Ok(mac)
-    }
-
     /// Ports stay open, unless the new frames need another engine.
     pub(super) fn change_frames(&mut self, frames: FrameMix) -> Result<()> {
         Stream::check_frames(self.setup.family, &frames)?;
@@ -319,45 +218,4 @@ impl OpenPort {
             identities,
         })
     }
-}
-
-/// Refuses what can be told before a port is opened, which may reset its link.
-fn refuse_early(side: &Side, frames: &FrameMix, force: bool) -> Result<()> {
-    let name = &side.end.port;
-    // An engine may know names that the system does not, and reports those that nobody knows.
-    let Ok(port) = port::find(name) else { return Ok(()) };
-    let session = std::env::var("SSH_CONNECTION").ok();
-    if side.sends
-        && !force
-        && let Some(lifeline) = gateway::lifeline(&port.surroundings()?, session.as_deref())
-    {
-        bail!(
-            "{name} carries {lifeline}, and a test would flood that network: send from another \
-             port, or give --force if it really is the lab"
-        );
-    }
-    check_mtu(name, &port, frames)
-}
-
-fn check_mtu(name: &str, link: &dyn Link, frames: &FrameMix) -> Result<()> {
-    let (largest, mtu) = (frames.largest(), link.state()?.mtu);
-    let packet = largest.packet_bytes();
-    ensure!(
-        u32::from(packet) <= mtu,
-        "a frame of {} bytes holds a packet of {packet}, and the MTU of {name} is {mtu}: send \
-         smaller frames, or raise the MTU of every port on the path",
-        largest.bytes()
-    );
-    Ok(())
-}
-
-fn identity(side: &Side, link: &dyn Link) -> Result<Identity> {
-    let mac = link.state()?.mac;
-    ensure!(mac.is_unicast(), "{} is not an Ethernet port: it has no MAC address", side.end.port);
-    Ok(Identity {
-        station: Station { mac, vlan: side.end.vlan },
-        address: side.end.address.unwrap_or(side.usual_address),
-        flows: side.flows.sources,
-        peers: side.flows.destinations,
-    })
 }

@@ -11,7 +11,7 @@ use super::neighbours::Complaints;
 use super::run::Until;
 use crate::console;
 use crate::measure::{Probe, Request};
-use crate::units::{Family, Pps};
+use crate::units::{Family, Pps, UDP_HEADER_BYTES};
 
 const LOAD: Pps = Pps(50.0);
 /// Long enough for a slow gateway to answer a frame with DF set.
@@ -64,7 +64,8 @@ impl Tester {
         let (to, station) = lane.to.expect("only counted lanes are probed");
         let (from, to) = (&self.ports[lane.from].name, &self.ports[to].name);
         let (stream, counts) = (&lane.stream, &run.counts);
-        let largest_payload = |mtu: u16| mtu.saturating_sub(self.setup.family.header_bytes() + 8);
+        let largest_payload =
+            |mtu: u16| mtu.saturating_sub(self.setup.family.header_bytes() + UDP_HEADER_BYTES);
         if run.outcome.interrupted {
             "interrupted before a frame came back".to_owned()
         } else if let Some(mtu) = complaints.mtu {

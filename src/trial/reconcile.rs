@@ -1,7 +1,7 @@
 //! Squares what the engines counted with the ports' own counters. Handed over is not sent.
 
 use crate::port::os::Statistics;
-use crate::units::{Family, FrameMix, FrameSize};
+use crate::units::{ETHERNET_HEADER_BYTES, Family, FrameMix};
 use crate::wire::tally::Counts;
 
 /// How a port's counters moved during a trial.
@@ -42,7 +42,7 @@ pub fn receive_drops(port: Option<Statistics>, counts: &Counts) -> u64 {
 ///
 /// A full queue drops the large frames of a mix first, so a count of frames overstates the bits.
 pub fn size_share(counts: &Counts, frames: &FrameMix, family: Family) -> f64 {
-    let before_udp = FrameSize::MAX.bytes() - FrameSize::MAX.payload_bytes(family) - 8;
+    let before_udp = ETHERNET_HEADER_BYTES + family.header_bytes();
     let mean = counts.udp_bytes as f64 / counts.received as f64 + f64::from(before_udp);
     (mean / frames.mean_bytes()).min(1.0)
 }
@@ -50,6 +50,7 @@ pub fn size_share(counts: &Counts, frames: &FrameMix, family: Family) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::units::FrameSize;
 
     fn port(transmitted: u64, transmit_drops: u64) -> Option<Statistics> {
         Some(Statistics { transmitted, transmit_drops, ..Statistics::default() })

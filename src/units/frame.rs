@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::{Mbps, Pps};
 use crate::input;
 
-const ETHERNET_HEADER_BYTES: u16 = 14;
-const UDP_HEADER_BYTES: u16 = 8;
+pub(crate) const ETHERNET_HEADER_BYTES: u16 = 14;
+pub(crate) const UDP_HEADER_BYTES: u16 = 8;
 const FCS_BYTES: u16 = 4;
-const VLAN_TAG_BYTES: f64 = 4.0;
+pub(crate) const VLAN_TAG_BYTES: u16 = 4;
 /// FCS, preamble and the gap between frames.
 const LINE_OVERHEAD_BYTES: f64 = 24.0;
 
@@ -200,7 +200,11 @@ impl FrameMix {
 
     /// The same on a link where each frame may carry a VLAN tag.
     pub(crate) fn line_rate_on(&self, link: Mbps, tagged: bool) -> Pps {
-        Pps::filling(link, self.mean_bytes() + if tagged { VLAN_TAG_BYTES } else { 0.0 }, 1.0)
+        Pps::filling(
+            link,
+            self.mean_bytes() + if tagged { VLAN_TAG_BYTES.into() } else { 0.0 },
+            1.0,
+        )
     }
 
     /// The speed of the link that these frames fill at `rate`.

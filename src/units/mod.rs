@@ -5,5 +5,7 @@
 mod frame;
 mod rate;
 
+pub(crate) use frame::{ETHERNET_HEADER_BYTES, UDP_HEADER_BYTES, VLAN_TAG_BYTES};
 pub use frame::{Family, FrameMix, FrameSize};
+pub(crate) use rate::decimals;
 pub use rate::{Mbps, Pps, Rate};

@@ -65,7 +65,8 @@ rate!(
     "Mb/s"
 );
 
-fn decimals(value: f64) -> usize {
+/// How many decimals give `value` at least four significant digits.
+pub(crate) fn decimals(value: f64) -> usize {
     if value.is_normal() { (3.0 - value.abs().log10().floor()).clamp(0.0, 6.0) as usize } else { 0 }
 }
 

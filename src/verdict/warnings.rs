@@ -1,7 +1,7 @@
 //! What a reader of a result should know besides its number.
 
 use super::Path;
-use crate::measure::Damage;
+use crate::measure::{Damage, Setup, TesterFaults};
 use crate::result::{LimitedBy, TrialRecord};
 use crate::units::Pps;
 use crate::wire::esp::Cipher;
@@ -9,8 +9,19 @@ use crate::wire::esp::Cipher;
 /// An SA without extended sequence numbers stops here (RFC 4303 §3.3.3).
 const SEQUENCE_NUMBERS: f64 = 4_294_967_296.0;
 
-pub const INEXACT_COUNTS: &str = "The counts come from the DUT's own counters, which are not \
-    exact: they cannot show zero loss, or that frames left the DUT intact.";
+/// Warns of what the DUT's own counters cannot show.
+pub fn inexact_counts(setup: &Setup) -> Option<String> {
+    let mix = match setup.frames.sizes() {
+        [_] => "",
+        _ => " They count frames, so Mb/s is overstated where a mix loses mostly its large ones.",
+    };
+    (!setup.exact).then(|| {
+        format!(
+            "The counts come from the DUT's own counters, which are not exact: they cannot show \
+             zero loss, or that frames left the DUT intact.{mix}"
+        )
+    })
+}
 
 /// Warns if a run of `frames` in all would use up an SA.
 pub fn sequence_numbers(frames: f64) -> Option<String> {
@@ -70,31 +81,48 @@ pub fn impossible_rate(path: &Path, rate: Pps) -> Option<String> {
 }
 
 /// Whether a silent flow means anything: one with few frames, or in a lossy trial, may lose all.
-pub fn silence_is_beyond_chance(sent: u64, lost: u64, flows: u32) -> bool {
+fn silence_is_beyond_chance(sent: u64, lost: u64, flows: u32) -> bool {
     let (sent, flows) = (sent as f64, f64::from(flows));
     sent >= 3.0 * flows && flows * (lost as f64 / sent).powf((sent / flows).floor()) < 0.01
 }
 
 /// What the path did to frames, and what the tester did to trials.
 pub fn from_trials(trials: &[TrialRecord], flows: u32) -> Vec<String> {
-    let both_ways =
-        || trials.iter().flat_map(|t| [Some(t), t.other_direction.as_deref()]).flatten();
+    let both_ways = || trials.iter().flat_map(TrialRecord::directions);
     let total = |count: fn(&Damage) -> u64| both_ways().map(|t| count(&t.damage)).sum::<u64>();
     let sound = both_ways().filter(|trial| silence_is_beyond_chance(trial.sent, trial.lost, flows));
     let silent = sound.map(|trial| trial.damage.silent_flows).max().unwrap_or(0);
     let spoiled = trials.iter().filter(|t| t.spoiled_by == Some(LimitedBy::Receiver)).count();
-    [
+    counted([
         (total(|d| d.reordered), "Frames that arrived out of order within their flow"),
         (total(|d| d.duplicated), "Duplicated frames, which are not counted as received"),
         (total(|d| d.corrupted), "Corrupted frames, which are counted as lost"),
         (total(|d| d.fragmented), "Frames that arrived in fragments, which are counted as lost"),
         (silent, "Flows that got nothing through"),
         (spoiled as u64, "Trials spoiled by the tester's own receiver"),
-    ]
-    .into_iter()
-    .filter(|&(count, _)| count > 0)
-    .map(|(count, what)| format!("{what}: {count}."))
-    .collect()
+    ])
+}
+
+/// What the tester's own ports did to one trial.
+pub fn from_tester(trial: &TrialRecord) -> Vec<String> {
+    let total =
+        |count: fn(&TesterFaults) -> u64| trial.directions().map(|t| count(&t.tester)).sum();
+    counted([
+        (
+            total(|t| t.transmit_drops),
+            "Frames that the transmit port dropped, which are not counted as sent",
+        ),
+        (
+            total(|t| t.receive_drops),
+            "Lost frames that the tester's receiver, not the device, may have dropped",
+        ),
+        (total(|t| t.pauses_received + t.pauses_sent), "Pause frames that held the traffic back"),
+    ])
+}
+
+fn counted<const N: usize>(counts: [(u64, &str); N]) -> Vec<String> {
+    let seen = counts.into_iter().filter(|&(count, _)| count > 0);
+    seen.map(|(count, what)| format!("{what}: {count}.")).collect()
 }
 
 #[cfg(test)]

@@ -9,7 +9,9 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::input::{self, named_choices};
-use crate::units::{Family, FrameMix, FrameSize, Mbps, Pps};
+use crate::units::{
+    ETHERNET_HEADER_BYTES, Family, FrameMix, FrameSize, Mbps, Pps, UDP_HEADER_BYTES,
+};
 
 /// Encryption and integrity together, named as in BSDRP's results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -128,8 +130,7 @@ named_choices!(
 
 const ESP_HEADER_BYTES: u32 = 8;
 const ESP_TRAILER_BYTES: u32 = 2;
-const UDP_HEADER_BYTES: u32 = 8;
-const ETHERNET_HEADER_BYTES: u32 = 14;
+
 const IPV6_FRAGMENT_HEADER_BYTES: u32 = 8;
 
 /// All that decides the size of a packet inside a tunnel.
@@ -163,7 +164,7 @@ impl Encapsulation {
             Mode::Transport => packet_bytes.saturating_sub(self.inner.header_bytes()),
         };
         let padded = (u32::from(protected) + ESP_TRAILER_BYTES).next_multiple_of(block);
-        let udp = if self.udp { UDP_HEADER_BYTES } else { 0 };
+        let udp = if self.udp { UDP_HEADER_BYTES.into() } else { 0 };
         u32::from(self.outer_family().header_bytes()) + udp + ESP_HEADER_BYTES + iv + padded + icv
     }
 
@@ -174,8 +175,9 @@ impl Encapsulation {
 
     /// The sizes of the Ethernet frames that `frame` becomes: several if ESP is fragmented.
     pub fn frames(&self, frame: FrameSize) -> Vec<u32> {
-        let on_wire =
-            |packet: u32| (packet + ETHERNET_HEADER_BYTES).max(FrameSize::MIN.bytes().into());
+        let on_wire = |packet: u32| {
+            (packet + u32::from(ETHERNET_HEADER_BYTES)).max(FrameSize::MIN.bytes().into())
+        };
         let packet = self.packet_bytes(frame.packet_bytes());
         let mtu = u32::from(self.mtu.max(Self::MIN_MTU));
         if packet <= mtu {

@@ -4,6 +4,9 @@ use anyhow::{Context, Result, bail};
 
 use crate::units::{Family, FrameMix, FrameSize};
 
+/// RFC 2544 §9.1, FCS included.
+pub const RFC2544_FRAMES: [u16; 7] = [64, 128, 256, 512, 1024, 1280, 1518];
+
 /// The frame of `bytes` with FCS, or the smallest that holds UDP over `family` (RFC 5180 §5.1).
 pub fn standard_frame(bytes: u64, family: Family) -> Result<FrameSize> {
     let size = FrameSize::from_bytes_with_fcs(bytes).with_context(|| {
@@ -19,7 +22,7 @@ pub fn imix(text: &str, family: Family) -> Result<FrameMix> {
     const SIMPLE: [u64; 12] = [64, 594, 64, 64, 594, 64, 1518, 64, 594, 64, 594, 64];
     let text = text.trim().to_ascii_lowercase();
     let gene = |letter| match letter {
-        'a'..='g' => Ok([64, 128, 256, 512, 1024, 1280, 1518][letter as usize - 'a' as usize]),
+        'a'..='g' => Ok(RFC2544_FRAMES[letter as usize - 'a' as usize].into()),
         _ => bail!(
             "{letter:?} is not a frame size: --imix takes `simple`, or letters for 64 (a), \
              128 (b), 256 (c), 512 (d), 1024 (e), 1280 (f) and 1518 (g) bytes, like aaafg"

@@ -11,7 +11,7 @@ use etherparse::{
 use super::flows::Flows;
 use super::mac::Mac;
 use super::tag;
-use crate::units::{Family, FrameMix, FrameSize};
+use crate::units::{ETHERNET_HEADER_BYTES, Family, FrameMix, FrameSize, VLAN_TAG_BYTES};
 
 /// The TTL that frames leave with. One that comes back unchanged was not routed.
 pub const TTL: u8 = 64;
@@ -22,7 +22,6 @@ pub struct Vlan(VlanId);
 
 impl Vlan {
     const IDS: RangeInclusive<u16> = 1..=4094;
-    pub const TAG_BYTES: usize = 4;
 }
 
 impl std::str::FromStr for Vlan {
@@ -52,7 +51,7 @@ pub struct Hop {
 impl Hop {
     /// Where the IP header starts.
     pub fn header_bytes(&self) -> usize {
-        14 + self.vlan.map_or(0, |_| Vlan::TAG_BYTES)
+        (ETHERNET_HEADER_BYTES + self.vlan.map_or(0, |_| VLAN_TAG_BYTES)).into()
     }
 
     /// Starts an IP packet on this hop.

@@ -9,11 +9,10 @@ use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 
 use super::Exit;
-use super::search::session::SessionArgs;
-use super::search::{PathArgs, show_warning, values};
+use super::shared::{PathArgs, SessionArgs, show_warning, values};
 use crate::console;
 use crate::procedure::Event;
-use crate::procedure::rfc2544::{self, SIZES, Schedule, Test};
+use crate::procedure::rfc2544::{self, Schedule, Test};
 use crate::result::Purpose;
 use crate::units::{Family, FrameMix};
 use crate::verdict::percent;
@@ -74,8 +73,9 @@ impl Rfc2544Args {
 
     /// The sizes from smallest to largest, and then the mix.
     fn frames(&self, family: Family) -> Result<Vec<FrameMix>> {
+        let standard = mix::RFC2544_FRAMES.map(u64::from);
         let bytes =
-            if self.sizes.is_empty() && self.imix.is_none() { &SIZES[..] } else { &self.sizes };
+            if self.sizes.is_empty() && self.imix.is_none() { &standard[..] } else { &self.sizes };
         let sizes = bytes.iter().map(|&bytes| mix::standard_frame(bytes, family));
         let mut sizes = sizes.collect::<Result<Vec<_>>>()?;
         sizes.sort();
@@ -96,7 +96,7 @@ fn show_progress(frames: &FrameMix, event: Event<'_>) {
             trial.purpose,
             trial.seconds,
             trial.sent_mbps,
-            percent(trial.lost as f64 / trial.sent.max(1) as f64)
+            percent(trial.loss_ratio())
         ));
     }
 }

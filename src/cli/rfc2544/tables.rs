@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::cli::search::text;
+use crate::cli::shared::text;
 use crate::procedure::rfc2544::{
     BackToBack, LatencyTest, LossPoint, Recovery, Rfc2544Result, SizeResult,
 };

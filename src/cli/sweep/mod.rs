@@ -8,8 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 
-use super::search::{FrameArgs, GoalArgs, SourceArgs};
-use super::tester::TesterArgs;
+use super::shared::{FrameArgs, GoalArgs, SourceArgs, TesterArgs};
 use super::{Exit, report};
 use crate::interrupt;
 use crate::procedure::Event;

@@ -8,8 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::setup::Setup;
 use crate::console;
 use crate::procedure::Event;
-use crate::report::compare::some;
-use crate::report::one_line;
+use crate::report::{one_line, some};
 use crate::store::{Dimension, Measurement};
 use crate::sweep::{Matrix, Ports, Rig, Schedule, Step};
 

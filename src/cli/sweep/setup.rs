@@ -4,11 +4,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::SweepArgs;
-use crate::cli::search::session::{plan_flows, plan_settings};
-use crate::cli::search::values;
-use crate::cli::tester::TesterArgs;
+use crate::cli::shared::{TesterArgs, plan_flows, plan_settings, values};
 use crate::dut::Vpn;
-use crate::input;
+
 use crate::measure::{Direction, Measurer};
 use crate::plan::Plan;
 use crate::procedure::Settings;
@@ -18,8 +16,6 @@ use crate::sweep::{Defaults, Matrix, Ports, Rig, Step, SweepPlan, Written};
 use crate::units::Family;
 use crate::wire::flows::Flows;
 
-const MAX_MODEL_BYTES: u64 = 1 << 20;
-
 pub struct Setup<'a> {
     args: &'a SweepArgs,
     pub plan: Plan,
@@ -28,7 +24,7 @@ pub struct Setup<'a> {
     pub settings: Settings,
     tester: TesterArgs,
     /// What `--simulate` named, as it was when the sweep began.
-    model: Option<Value>,
+    model: Option<(Model, Value)>,
 }
 
 impl<'a> Setup<'a> {
@@ -62,8 +58,8 @@ impl<'a> Setup<'a> {
             "give a plan, or sizes like --sizes 64,512,1400"
         );
         let model = args.source.simulate.as_deref().map(|path| {
-            Model::load(path)?;
-            anyhow::Ok(serde_json::from_str(&input::read_text(path, MAX_MODEL_BYTES)?)?)
+            let (model, text) = Model::load_with_text(path)?;
+            anyhow::Ok((model, serde_json::from_str(&text)?))
         });
         let tester = args.tester.clone().or_plan(&plan)?;
         Ok(Self {
@@ -121,7 +117,7 @@ impl<'a> Setup<'a> {
             "search": self.settings,
             "tester": self.tester.given(),
             "counters": self.model.is_none().then_some(&self.args.source),
-            "model": self.model,
+            "model": self.model.as_ref().map(|(_, written)| written),
         });
         Ok(Manifest {
             title: self.sweep.title.clone(),
@@ -142,13 +138,11 @@ impl Ports for Setup<'_> {
 
     fn open(&self, step: Step<'_>, flows: Flows) -> Result<Box<dyn Measurer>> {
         let (frames, direction) = (step.case.frames.clone(), step.case.direction);
-        let Some(mut model) = self.model.clone() else {
+        let Some((model, _)) = &self.model else {
             return self.args.source.open_for(&self.tester, flows, frames, direction);
         };
         // With one seed, every repeat would draw the same noise.
-        let seed = model["seed"].as_u64().unwrap_or(0);
-        model["seed"] = (seed ^ ((step.place as u64) << 32)).into();
-        let model = Model::parse(&model.to_string())?;
+        let model = model.reseeded(step.place);
         Ok(Box::new(Simulator::new(model, flows.family(), frames, direction)))
     }
 }

@@ -16,12 +16,11 @@ use super::socket::{
 use crate::port::pacer::MAX_BURST;
 use crate::port::soft_counter::SoftCounter;
 use crate::port::{Arrivals, Counter, Ring, os};
-use crate::units::FrameSize;
-use crate::wire::stream::Vlan;
+use crate::units::{FrameSize, VLAN_TAG_BYTES};
 use crate::wire::tally::{Counts, Expectation};
 use crate::wire::writer::FrameWriter;
 
-const BUFFER_BYTES: usize = FrameSize::MAX.bytes() as usize + Vlan::TAG_BYTES;
+const BUFFER_BYTES: usize = (FrameSize::MAX.bytes() + VLAN_TAG_BYTES) as usize;
 /// More than the kernel keeps for a frame beside its bytes, which it may round up to double.
 const FRAME_UPKEEP_BYTES: usize = 1024;
 const RECEIVE_QUEUE_BYTES: i32 = 16 << 20;

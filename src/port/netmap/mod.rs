@@ -4,8 +4,7 @@
 
 mod abi;
 mod advice;
-#[cfg(feature = "internals")]
-mod cost;
+
 mod device;
 mod interface;
 mod kernel;
@@ -20,6 +19,8 @@ mod tests;
 mod transmit;
 #[cfg(test)]
 mod trial_tests;
+#[cfg(feature = "internals")]
+mod unplugged;
 
 use std::sync::Arc;
 
@@ -28,8 +29,6 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::os::{LinkState, Surroundings};
 use super::{Engine, Link, Port, Ring, Role, Sender};
 use abi::{Geometry, Registration};
-#[cfg(feature = "internals")]
-pub use cost::netmap_cost;
 use device::Device;
 use interface::Prepared;
 use kernel::{Descriptor, Kernel};
@@ -38,6 +37,8 @@ use name::{Kind, PortName};
 pub use name::{PREFIX, is_netmap_name};
 use ring::Bound;
 use transmit::Transmitter;
+#[cfg(feature = "internals")]
+pub use unplugged::unplugged_port;
 
 /// A VALE port's own memory has room for the descriptors of this many pairs of rings.
 const MAX_SWITCH_RINGS: usize = 8;

@@ -53,8 +53,7 @@ pub fn measure(
             if outcome.interrupted || outcome.received == 0 {
                 bench.check(&outcome)?;
             }
-            let both = [Some(&outcome), outcome.other_direction.as_deref()];
-            let passed = both.iter().flatten().all(|way| way.lost() == 0)
+            let passed = outcome.directions().all(|way| way.lost() == 0)
                 && fault != Some(Fault::BackPressure);
             spoiled_by = fault.and_then(Fault::spoiled_by).or(spoiled_by);
             if passed {

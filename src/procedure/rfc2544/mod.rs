@@ -17,8 +17,6 @@ use crate::result::{self, Purpose, Throughput};
 use crate::units::FrameMix;
 use crate::verdict::Fault;
 
-/// The frame sizes of §9.1, with FCS.
-pub const SIZES: [u64; 7] = [64, 128, 256, 512, 1024, 1280, 1518];
 /// The frame-loss curve ends here if no two loads were lossless.
 const LOWEST_SHARE: f64 = 1e-4;
 

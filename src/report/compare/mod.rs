@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Serialize;
 
-use super::Series;
+use super::{Series, some};
 use crate::result::FORMAT;
 use student::Difference;
 
@@ -119,20 +119,6 @@ impl Comparison {
                 .map(|(what, names)| format!("{what}: {}", some(names)))
                 .collect(),
         }
-    }
-}
-
-/// The first few of `names`, and how many more there are.
-pub fn some(names: &[&str]) -> String {
-    some_parted_by(", ", names)
-}
-
-pub fn some_parted_by(mark: &str, names: &[&str]) -> String {
-    match names.split_at_checked(6) {
-        Some((first, rest)) if !rest.is_empty() => {
-            format!("{} and {} more", first.join(mark), rest.len())
-        }
-        _ => names.join(mark),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Entry, Results, graphs, grouped, limit_words};
 use crate::report::compare::{self, Comparison, Criteria};
-use crate::report::{Document, Series, Spread, Table, figure};
+use crate::report::{Document, Series, Spread, Table, figure, some, some_parted_by};
 use crate::result::{LatencyResult, LimitedBy};
 use crate::store::Dimension;
 
@@ -193,7 +193,7 @@ fn remarks<'a>(entries: &[&'a Entry], of: fn(&'a Entry) -> Vec<&'a String>) -> V
         let mut names: Vec<&str> = pairs.iter().map(|(_, name)| name.as_str()).collect();
         names.dedup();
         let all = names.len() == entries.len() && names.len() > 1;
-        format!("{}: {text}", if all { "Every series".to_owned() } else { compare::some(&names) })
+        format!("{}: {text}", if all { "Every series".to_owned() } else { some(&names) })
     });
     shortened(lines.collect())
 }
@@ -211,10 +211,7 @@ fn gathered(facts: impl Iterator<Item = (String, String)>) -> Vec<(String, Strin
     let names = grouped(facts.filter(|(_, value)| !value.is_empty()), |(name, _)| name.clone());
     let joined = |(name, facts): (String, Vec<(String, String)>)| {
         let values = grouped(&facts, |(_, value)| value.as_str());
-        (
-            name,
-            compare::some_parted_by("; ", &values.iter().map(|group| group.0).collect::<Vec<_>>()),
-        )
+        (name, some_parted_by("; ", &values.iter().map(|group| group.0).collect::<Vec<_>>()))
     };
     names.into_iter().map(joined).collect()
 }

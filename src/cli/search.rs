@@ -1,19 +1,12 @@
 //! The search, which runs when no command is named.
 
-mod flags;
-pub mod session;
-pub mod text;
-pub mod values;
-
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
 
-pub use flags::{FrameArgs, GoalArgs, PathArgs, SourceArgs};
-use session::{Session, SessionArgs};
-
 use super::Exit;
+use super::shared::{FrameArgs, GoalArgs, Session, SessionArgs, show_warning, text};
 use crate::procedure::{self, Event, Settings, Transcript};
 use crate::result::{SearchKind, SearchResult, Throughput};
 use crate::units::Rate;
@@ -37,13 +30,6 @@ pub struct SearchArgs {
     /// Print one JSON document in place of the text
     #[arg(long, help_heading = "Output")]
     json: bool,
-}
-
-/// Prints a warning when it comes up.
-pub fn show_warning(event: Event<'_>) {
-    if let Event::Warning(warning) = event {
-        console::note(format_args!("Warning: {warning}"));
-    }
 }
 
 pub fn run(args: SearchArgs) -> Result<Exit> {

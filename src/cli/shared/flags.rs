@@ -7,8 +7,7 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 use serde::Serialize;
 
-use super::values;
-use crate::cli::tester::TesterArgs;
+use super::{TesterArgs, values};
 use crate::evidence::DutCounters;
 use crate::measure::{Direction, Measurer};
 use crate::procedure::Settings;

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::{SourceArgs, values};
-use crate::cli::tester::TesterArgs;
+use super::{SourceArgs, TesterArgs, values};
 use crate::dut::Vpn;
 use crate::evidence::{self, Witness};
 use crate::measure::{Measurer, Setup};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use super::search::values;
+use super::values;
 use crate::measure::{Direction, Measurer};
 use crate::plan::Plan;
 use crate::port::Engine;

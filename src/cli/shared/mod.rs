@@ -1,0 +1,21 @@
+//! The flags, values and lines that the commands which measure have in common.
+
+mod flags;
+mod session;
+mod tester;
+pub mod text;
+pub mod values;
+
+pub use flags::{FrameArgs, GoalArgs, PathArgs, SourceArgs};
+pub use session::{Session, SessionArgs, plan_flows, plan_settings};
+pub use tester::TesterArgs;
+
+use crate::console;
+use crate::procedure::Event;
+
+/// Prints a warning when it comes up.
+pub fn show_warning(event: Event<'_>) {
+    if let Event::Warning(warning) = event {
+        console::note(format_args!("Warning: {warning}"));
+    }
+}
