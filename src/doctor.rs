@@ -1,5 +1,7 @@
 //! What would spoil a measurement on this box, judged from facts that were read beforehand.
 
+use std::net::IpAddr;
+
 use serde::Serialize;
 
 use crate::port::os::{Cpu, Hardware, LinkState, Surroundings};
@@ -43,7 +45,7 @@ pub struct PortFacts {
 #[derive(Default)]
 pub struct HostFacts {
     pub cpus: Vec<Cpu>,
-    pub ssh_connection: Option<String>,
+    pub ssh_session: Option<(IpAddr, IpAddr)>,
     /// Why no frame can be sent, and why none can be counted by XDP.
     pub obstacles: [Option<String>; 2],
 }
@@ -96,7 +98,7 @@ pub fn examine_port(port: &PortFacts, host: &HostFacts, frame: FrameSize) -> Vec
     let mut found = Findings(&port.name, Vec::new());
     check_link(&mut found, port, frame);
     check_nic(&mut found, port, host);
-    let lifeline = gateway::lifeline(&port.surroundings, host.ssh_connection.as_deref());
+    let lifeline = gateway::lifeline(&port.surroundings, host.ssh_session);
     if let Some(lifeline) = lifeline.filter(|_| port.sends) {
         found.stop(
             "use",

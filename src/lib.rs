@@ -7,6 +7,7 @@ pub mod measure;
 pub mod result;
 pub mod units;
 
+mod claim;
 mod cli;
 mod console;
 mod doctor;

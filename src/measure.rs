@@ -49,6 +49,8 @@ pub struct Setup {
     pub engine: String,
     /// False where counts come from the gateway's own counters, which cannot show zero loss.
     pub exact: bool,
+    /// Whether the delay of these frames can be measured.
+    pub timed: bool,
 }
 
 impl Setup {
@@ -63,6 +65,7 @@ impl Setup {
             flows: 1,
             engine: engine.to_owned(),
             exact: true,
+            timed: true,
         }
     }
 }

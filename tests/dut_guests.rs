@@ -8,6 +8,8 @@ use std::fs;
 use std::process::{Command, Stdio};
 
 use common::{Lab, error, eventually, json, succeed};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use tempfile::TempDir;
 
 /// Leaves out the policies for neighbour discovery that libreswan installs as it starts.
@@ -159,6 +161,9 @@ impl Guests {
             1,
             &["espinudp"],
         );
+        // A daemon that dies leaves its SAs and policies, and `restore` must take them away.
+        succeed(&mut self.dut("apply", &both("")));
+        self.ssh("dut", "kill -KILL $(cat /run/pluto/pluto.pid)");
         self.ssh("dut", "start-ike none");
         self.ssh("reference", "start-ike none");
     }
@@ -184,6 +189,37 @@ impl Guests {
         let fault = error(&mut self.dut("apply", &plan(["xfrm"; 2], "sas = 2")));
         assert!(fault.contains("File exists") && fault.contains("rolled back"), "{fault}");
         self.ssh("dut", &format!("ip xfrm state delete {obstacle}"));
+    }
+
+    /// The hook stops every sshd, and wakes them once our side must have given up.
+    fn a_hung_sshd_is_an_error_and_is_rolled_back(&self) {
+        let hang = "stopped=$(pidof sshd sshd-session); kill -STOP $stopped; sleep 45; kill -CONT $stopped";
+        let plan = plan(["xfrm"; 2], "") + &format!("hooks.dut.before = '{hang}; sleep 500'");
+        let fault = error(&mut self.dut("apply", &plan.replace("ssh_config = 'ssh', ", "")));
+        assert!(fault.contains("not responding") && fault.contains("rolled back"), "{fault}");
+    }
+
+    /// The trial goes on until the DUT is back, so that it can be asked.
+    fn a_reboot_in_mid_trial_is_named(&self) {
+        let path = self.folder.path().join("plan.toml");
+        fs::write(&path, "dut.ssh = 'dut'\nreference.ssh = 'reference'\n").unwrap();
+        let mut soak = self.lab.equilibrium("soak -t eth2 -r eth3 --pps 50 --seconds 300 --plan");
+        let soak = soak.arg(path).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let arrived = || -> u64 {
+            let count = self.lab.sh("tester", "cat /sys/class/net/eth3/statistics/rx_packets");
+            count.trim().parse().unwrap()
+        };
+        let before = arrived();
+        eventually("frames flow", || arrived() > before + 400);
+        self.lab.sh("dut", "touch /tmp/old; setsid sh -c 'sleep 1; reboot -f' >/dev/null 2>&1 &");
+        eventually("the DUT is back", || {
+            let mut ask = self.lab.command("dut", &["test", "!", "-e", "/tmp/old"]);
+            ask.output().unwrap().status.success()
+        });
+        kill(Pid::from_raw(soak.id() as i32), Signal::SIGINT).unwrap();
+        let output = soak.wait_with_output().unwrap();
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(stderr.contains("the DUT rebooted") && !output.status.success(), "{stderr}");
     }
 
     fn restore_finishes_after_kill_9(&self) {
@@ -212,4 +248,8 @@ fn every_linux_backend_carries_traffic_and_is_restored() {
     assert_eq!(guests.state(), before);
     guests.restore_finishes_after_kill_9();
     assert_eq!(guests.state(), before);
+    guests.a_hung_sshd_is_an_error_and_is_rolled_back();
+    assert_eq!(guests.state(), before);
+    guests.a_reboot_in_mid_trial_is_named();
+    assert_eq!(guests.ssh("reference", STATE), before[1]);
 }

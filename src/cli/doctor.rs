@@ -28,7 +28,7 @@ pub fn run(args: DoctorArgs) -> Result<Exit> {
     let frame = args.frames.frames(tester.family())?.largest();
     let host = HostFacts {
         cpus: os::cpus(),
-        ssh_connection: std::env::var("SSH_CONNECTION").ok(),
+        ssh_session: os::ssh_session(),
         obstacles: port::obstacles().map(|obstacle| obstacle.map(|fault| format!("{fault:#}"))),
     };
     let mut findings = doctor::examine_host(&host);
@@ -49,7 +49,7 @@ pub fn run(args: DoctorArgs) -> Result<Exit> {
             counts: far && forward || near && reverse,
             state: port.state()?,
             hardware: port.hardware(),
-            surroundings: port.surroundings()?,
+            surroundings: port.carried()?,
         };
         findings.extend(doctor::examine_port(&facts, &host, frame));
     }

@@ -30,8 +30,8 @@ pub struct HostsArgs {
 }
 
 pub fn run(args: HostsArgs) -> Result<Exit> {
-    let study =
-        Study::new(Plan::read(&args.plan)?).with_context(|| args.plan.display().to_string())?;
+    let plan = Plan::read(&args.plan)?;
+    let study = Study::new(plan.clone()).with_context(|| args.plan.display().to_string())?;
     let length =
         format!("iperf3 sends for {} in all.", humantime::format_duration(study.sending_time()));
     if args.dry_run {
@@ -42,6 +42,7 @@ pub fn run(args: HostsArgs) -> Result<Exit> {
         let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         format!("hosts-{}", now.replace([':', '-'], "")).into()
     });
+    let _hosts = plan.claim_gateways()?;
     let (store, versions) = study.open(&out)?;
     console::note(format_args!("{length} Results go to {}.", out.display()));
     let ending = study.run(&store, &versions);

@@ -55,6 +55,9 @@ pub fn run(args: TrialArgs) -> Result<Exit> {
         true => tester.open(tester.flows(family)?, frames.clone(), tester.direction())?,
         false => args.source.open(tester, frames.clone())?,
     };
+    if let Some(warning) = warnings::untimed(measurer.setup()).filter(|_| args.latency) {
+        console::note(format_args!("Warning: {warning}"));
+    }
     if !args.no_probe {
         let probe = measurer.probe(tester.patience())?;
         if let Some(failure) = probe.failure {

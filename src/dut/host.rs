@@ -10,6 +10,7 @@ use anyhow::{Result, bail};
 
 use super::names::Name;
 use super::{Job, Output};
+use crate::claim::Claim;
 use crate::input::named_choices;
 
 /// Enough for anything but bulk work, even on a busy gateway.
@@ -59,6 +60,18 @@ impl Host {
         Self::new(label, Access::Local)
     }
 
+    /// Claims the machine by the name that it is reached under, as whichever user.
+    pub fn claim(&self) -> Result<Claim> {
+        let key = match &self.access {
+            Access::Ssh { destination, config } => {
+                format!("ssh {} {config:?}", destination.rsplit('@').next().unwrap_or_default())
+            }
+            Access::Namespace(name) => format!("namespace {name}"),
+            Access::Local => "local".to_owned(),
+        };
+        Claim::take(&key, &self.label)
+    }
+
     /// Runs `script` under `sh -e` for at most a minute, and returns its stdout if it succeeds.
     pub fn run(&self, script: &str) -> Result<String> {
         self.run_within(script, USUAL_LIMIT)
@@ -96,6 +109,8 @@ impl Host {
                     ssh.arg("-F").arg(config);
                 }
                 ssh.args(["-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=30"]);
+                // A machine that hangs or reboots in mid-script shows in 40 s, whatever the limit.
+                ssh.args(["-o", "ServerAliveInterval=10", "-o", "ServerAliveCountMax=3"]);
                 // sudo and doas would drop the variable that tells which session must survive.
                 words.extend(["env", "\"SSH_CONNECTION=$SSH_CONNECTION\"", "sh", "-s"]);
                 ssh.args(["--", destination, &words.join(" ")]);

@@ -75,7 +75,7 @@ impl DutCounters {
         let (first, second) = (read(Duration::ZERO)?, read(STEADY * 2)?);
         let seconds = (second.at - first.at).as_secs_f64();
         let idle = rises(first, second).map(|frames| Pps(frames / seconds));
-        let setup = Setup { exact: false, ..sender.setup().clone() };
+        let setup = Setup { exact: false, timed: false, ..sender.setup().clone() };
         Ok(Self { sender, setup, read, names, idle })
     }
 

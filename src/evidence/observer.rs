@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::activity::{self, Activity, Ends};
 use super::snapshot::Snapshot;
@@ -56,8 +56,18 @@ impl Observer {
     }
 
     /// What it did under a load that lasted `load`, between two snapshots.
-    pub fn activity(&self, before: &Snapshot, after: &Snapshot, load: Duration) -> Activity {
-        Activity::between(before, after, &self.ends, load)
+    pub fn activity(
+        &self,
+        before: &Snapshot,
+        after: &Snapshot,
+        load: Duration,
+    ) -> Result<Activity> {
+        ensure!(
+            before.boot == after.boot,
+            "{} rebooted during the run, which undid the plan: look for a crash in its logs",
+            self.host.label
+        );
+        Ok(Activity::between(before, after, &self.ends, load))
     }
 
     /// `commands` as a script that also prints what [`Self::cores`] needs. Unlike two snapshots,

@@ -10,6 +10,8 @@ use crate::dut::{InstalledSa, Os, Sections, installed, leading_number};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Snapshot {
+    /// Drawn anew at each boot.
+    pub boot: Option<String>,
     /// CPU time as the reading began, which ends a trial's share, and as it ended, which begins one.
     pub cpus_first: CpuSeconds,
     pub cpus_last: CpuSeconds,
@@ -42,12 +44,14 @@ pub fn script(os: Os, interface: Option<&str>) -> String {
     let port = quote(interface.unwrap_or_default());
     let rest = match os {
         Os::Linux => format!(
-            r"echo '== errors'; cat /proc/net/xfrm_stat 2>/dev/null || :
+            r"echo '== boot'; cat /proc/sys/kernel/random/boot_id 2>/dev/null || :
+echo '== errors'; cat /proc/net/xfrm_stat 2>/dev/null || :
 echo '== delivered'; grep -Ehs '^Ip: |^Ip6InDelivers' /proc/net/snmp /proc/net/snmp6 || :
 echo '== port'; cat /sys/class/net/{port}/statistics/tx_packets 2>/dev/null || :"
         ),
         Os::FreeBsd => format!(
-            r"echo '== errors'; netstat -s -p esp 2>/dev/null || :
+            r"echo '== boot'; sysctl -inx kern.boot_id
+echo '== errors'; netstat -s -p esp 2>/dev/null || :
 echo '== port'; netstat -nI {port} 2>/dev/null | awk '/<Link/ {{ print $(NF - 2) }}'"
         ),
     };
@@ -85,6 +89,7 @@ impl Snapshot {
             Os::FreeBsd => freebsd_statistics(sections.lines("errors")),
         };
         Ok(Self {
+            boot: sections.first("boot").map(str::to_owned),
             cpus_first,
             cpus_last,
             sas: installed::sas(&sections).into_iter().map(counted).collect(),

@@ -152,15 +152,15 @@ impl Measurer for Witness<'_> {
         let after = self.read()?;
         let gateways = self.observers.iter().zip(before.iter().zip(&after));
         let gateways = gateways.map(|(observer, (before, after))| {
-            let mut activity = observer.activity(before, after, outcome.duration);
+            let mut activity = observer.activity(before, after, outcome.duration)?;
             // A namespace sees the whole machine's cores, whoever keeps them busy.
             if matches!(observer.host.access, Access::Namespace(_)) {
                 activity.cores.clear();
             }
-            (observer.role, activity)
+            Ok((observer.role, activity))
         });
         let brief = Outcome { seconds: Vec::new(), timeline: Vec::new(), ..outcome.clone() };
-        let trial = Watched { outcome: brief, gateways: gateways.collect() };
+        let trial = Watched { outcome: brief, gateways: gateways.collect::<Result<_>>()? };
         self.verify(&trial)?;
         self.trials.push(trial);
         self.latest = Some(after);

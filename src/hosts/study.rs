@@ -164,7 +164,7 @@ impl Study {
         let finished = run.run_clients(run.start_servers()?)?;
         let hosts =
             on_each(observers.iter().zip(&before).zip(&finished), |((observer, before), run)| {
-                let activity = observer.activity(before, &observer.snapshot()?, length);
+                let activity = observer.activity(before, &observer.snapshot()?, length)?;
                 Ok(GatewayEvidence { cores: run.cores.clone(), ..observer.evidence(&activity)? })
             })?;
         let [clients, servers] = finished.map(|host| host.transfers);

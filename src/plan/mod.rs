@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use deploy::{ApplyOptions, Deployment, Steps, UNREACHABLE, preview, renew, restore, survey};
 use source::Source;
 
+use crate::claim::Claim;
 use crate::dut::names::{Name, as_text};
 use crate::dut::{Gateway, Site, Tunnel};
 use crate::input;
@@ -104,6 +105,11 @@ impl Plan {
     /// `message` as an error that names the line of `key`, such as `sweep.sizes`.
     pub fn fault(&self, key: &str, message: impl std::fmt::Display) -> anyhow::Error {
         self.source.fault(key, message)
+    }
+
+    /// Keeps other runs on this machine from changing the gateways while the claims last.
+    pub fn claim_gateways(&self) -> Result<Vec<Claim>> {
+        self.site().hosts().iter().map(|(_, host)| host.claim()).collect()
     }
 
     /// The gateways and their tunnel.

@@ -18,7 +18,7 @@ use anyhow::Result;
 use crate::input::named_choices;
 use crate::wire::tally::{Counts, Expectation};
 use crate::wire::writer::FrameWriter;
-pub use open::{find, open, wait_for_link};
+pub use open::{ensure_free, find, open, wait_for_link};
 use os::{LinkState, Surroundings};
 use pacer::Pacer;
 

@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::os::{self, Claim, Interface};
+use super::os::{self, Interface};
 use super::{Engine, Link, Port, Role, netmap};
+use crate::claim::Claim;
 use crate::{console, input, interrupt};
 
 /// The port called `name`, or an error that lists those that there are.
@@ -41,10 +42,17 @@ pub(super) fn take(name: &str) -> Result<(Interface, Claim)> {
     let interface = find(name)?;
     let command = if cfg!(target_os = "linux") { "ip link set" } else { "ifconfig" };
     ensure!(interface.state()?.up, "{name} is down: bring it up with `{command} {name} up`");
-    let claim = interface.claim()?.with_context(|| {
-        format!("another run of equilibrium is using {name}: wait for it to end, or stop it")
-    })?;
+    let claim = claim(name, &interface)?;
     Ok((interface, claim))
+}
+
+fn claim(name: &str, interface: &Interface) -> Result<Claim> {
+    Claim::take(&format!("port {}", interface.index()), name)
+}
+
+/// Fails if another run has the port called `name`. One that is not there yet is free.
+pub fn ensure_free(name: &str) -> Result<()> {
+    find(name).map_or(Ok(()), |interface| claim(name, &interface).map(drop))
 }
 
 /// Waits for a carrier. Opening a port resets the link on many NICs.

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::bench::{Bench, Halt};
 use super::{Event, Settings, classic, fast};
-use crate::measure::{Measurer, Outcome, Request};
+use crate::measure::{Latency, Measurer, Outcome, Request};
 use crate::result::{LatencyResult, LossResult, Purpose, SearchKind, SearchResult, Throughput};
 use crate::search::Observation;
 use crate::units::Pps;
@@ -64,10 +64,14 @@ pub fn find_equilibrium(
     observer: &mut dyn FnMut(Event<'_>),
 ) -> Result<SearchResult> {
     let mut bench = Bench::new(measurer, settings, observer);
+    if !settings.latency_shares.is_empty() {
+        bench.warn(warnings::untimed(bench.setup()));
+    }
     let mut result = search(&mut bench)?;
     if let Some(rate) = result.equilibrium {
         let ending = time_frames(&mut bench, rate.pps, &mut result.latency);
-        let reason = Halt::reason(ending)?;
+        // The search stands, whatever befalls these trials.
+        let reason = Halt::reason(ending).unwrap_or_else(|fault| Some(format!("{fault:#}")));
         bench.warn(reason.map(|reason| format!("Latency was not measured in full: {reason}.")));
     }
     (result.trials, result.warnings) = bench.finish();
@@ -151,24 +155,29 @@ fn loss_at_every_load(bench: &Bench, found: &Findings) -> String {
     )
 }
 
-/// Measures the delay at `load`.
-pub fn latency_trial(bench: &mut Bench, load: Pps, duration: Duration) -> Result<Outcome, Halt> {
+/// Measures the delay at `load`, and the load really sent. If it cannot, it warns.
+pub fn latency_trial(
+    bench: &mut Bench,
+    load: Pps,
+    duration: Duration,
+) -> Result<Option<(Pps, Latency)>, Halt> {
+    if let Some(warning) = warnings::untimed(bench.setup()) {
+        bench.warn(warning);
+        return Ok(None);
+    }
     let request = Request { latency: true, ..Request::new(load, duration) };
     let (outcome, _) = bench.trial(&request, Purpose::Latency, bench.settings.tolerance)?;
-    if outcome.latency.is_none() {
-        bench.warn(
-            "No frame could be timed: that takes a receive port, and 18 bytes of UDP payload."
-                .to_owned(),
-        );
-    }
-    Ok(outcome)
+    bench.warn(outcome.latency.is_none().then(|| "No timed frame came back.".to_owned()));
+    Ok(Some(outcome.sent_rate()).zip(outcome.latency))
 }
 
 fn time_frames(bench: &mut Bench, rate: Pps, results: &mut Vec<LatencyResult>) -> Result<(), Halt> {
     for &share in &bench.settings.latency_shares {
-        let outcome = latency_trial(bench, rate * share, bench.settings.trial)?;
-        let load = Throughput::new(outcome.sent_rate(), bench.frames());
-        let Some(latency) = outcome.latency else { break };
+        let Some((sent, latency)) = latency_trial(bench, rate * share, bench.settings.trial)?
+        else {
+            break;
+        };
+        let load = Throughput::new(sent, bench.frames());
         results.push(LatencyResult { share, load, latency });
     }
     Ok(())

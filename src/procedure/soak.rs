@@ -10,7 +10,7 @@ use super::{Event, Settings};
 use crate::measure::{Direction, Measurer, Outcome, Request, Second};
 use crate::result::{self, FORMAT, Purpose, TrialRecord};
 use crate::units::Family;
-use crate::verdict::Fault;
+use crate::verdict::{Fault, warnings};
 
 /// One soak.
 #[derive(Debug, Serialize)]
@@ -86,6 +86,9 @@ pub fn run(
         request.load.0 >= 1.0 && request.duration >= Duration::from_secs(1),
         "a soak sends at least one frame a second, for at least a second"
     );
+    if request.latency {
+        bench.warn(warnings::untimed(&setup));
+    }
     bench.begin()?;
     let mut directions = Vec::new();
     let ending = bench.measure(request, Purpose::Soak, None, 0.0).and_then(|(outcome, fault)| {

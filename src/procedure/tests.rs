@@ -7,10 +7,10 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::{Settings, find_equilibrium};
-use crate::measure::Direction;
+use crate::measure::{Direction, Measurer, Outcome, Probe, Request, Setup};
 use crate::result::{LimitedBy, Purpose, SearchResult};
 use crate::simulate::{Model, Simulator};
-use crate::units::{Family, FrameSize, Mbps, Pps};
+use crate::units::{Family, FrameMix, FrameSize, Mbps, Pps};
 
 const LINE_RATE: f64 = 1000.0 * 542.0 / 566.0;
 
@@ -137,4 +137,38 @@ fn a_good_hint_spares_a_slow_gateway_the_flood() {
     let result = search(&flat(json!({})), &settings);
     assert!(result.trials.iter().all(|trial| trial.offered_mbps.0 < 450.0));
     assert_eq!(result.limited_by, LimitedBy::Device);
+}
+
+/// A tester whose port is lost at the first trial that measures delay.
+struct LostAtLatency(Simulator);
+
+impl Measurer for LostAtLatency {
+    fn setup(&self) -> &Setup {
+        self.0.setup()
+    }
+
+    fn set_frames(&mut self, frames: FrameMix) -> anyhow::Result<()> {
+        self.0.set_frames(frames)
+    }
+
+    fn probe(&mut self, patience: Duration) -> anyhow::Result<Probe> {
+        self.0.probe(patience)
+    }
+
+    fn measure(&mut self, request: &Request) -> anyhow::Result<Outcome> {
+        anyhow::ensure!(!request.latency, "the link went down");
+        self.0.measure(request)
+    }
+
+    fn rest(&mut self, _: Duration) {}
+}
+
+#[test]
+fn a_failure_after_the_search_does_not_cost_its_result() {
+    let model = Model::parse(r#"{"curve_mbps": [[100, 100]]}"#).unwrap();
+    let gateway = Simulator::new(model, Family::Ipv4, FrameSize::MIN.into(), Direction::Forward);
+    let settings = Settings { latency_shares: vec![0.5], ..Settings::default() };
+    let result = find_equilibrium(&mut LostAtLatency(gateway), &settings, &mut |_| {}).unwrap();
+    assert!((99.0..=100.0).contains(&mbps(&result).round()));
+    assert_eq!(result.warnings, ["Latency was not measured in full: the link went down."]);
 }

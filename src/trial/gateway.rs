@@ -39,18 +39,15 @@ pub fn candidates(port: &Surroundings, destination: IpAddr, usual: IpAddr) -> Ve
 
 /// What of the machine's own traffic a flood from this port would cut off.
 ///
-/// `ssh_connection` is the value of `SSH_CONNECTION`: the client's address and port, then ours.
-pub fn lifeline(port: &Surroundings, ssh_connection: Option<&str>) -> Option<&'static str> {
-    let address = |word: usize| {
-        let text = ssh_connection?.split_whitespace().nth(word)?.split('%').next()?;
-        Some(text.parse::<IpAddr>().ok()?.to_canonical())
-    };
+/// `session` has the addresses of our SSH client and its server.
+pub fn lifeline(port: &Surroundings, session: Option<(IpAddr, IpAddr)>) -> Option<&'static str> {
     let reaches = |client: IpAddr| port.routes.iter().any(|route| route.to.contains(&client));
     let has = |ours: IpAddr| port.addresses.iter().any(|own| own.addr() == ours);
     if port.routes.iter().any(|route| route.to.prefix_len() == 0) {
         Some("the default route")
     } else {
-        (address(0).is_some_and(reaches) || address(2).is_some_and(has))
+        session
+            .is_some_and(|(client, server)| reaches(client) || has(server))
             .then_some("this SSH session")
     }
 }
@@ -91,9 +88,9 @@ mod tests {
     fn a_port_with_the_default_route_or_our_session_is_a_lifeline() {
         let addresses = vec!["198.18.0.201/24".parse().unwrap()];
         let mut port = Surroundings { addresses, ..Surroundings::default() };
-        assert_eq!(lifeline(&port, Some("198.19.5.5 4242 198.19.5.1 22")), None);
+        assert_eq!(lifeline(&port, Some((ip("198.19.5.5"), ip("198.19.5.1")))), None);
         assert_eq!(
-            lifeline(&port, Some("198.19.5.5 4242 198.18.0.201 22")),
+            lifeline(&port, Some((ip("198.19.5.5"), ip("198.18.0.201")))),
             Some("this SSH session")
         );
         port.routes.push(route("::/0", "fe80::1"));

@@ -4,17 +4,17 @@ use anyhow::{Result, bail, ensure};
 
 use super::gateway;
 use super::side::Side;
-use crate::port::{self, Link};
+use crate::port::{self, Link, os};
 use crate::units::FrameMix;
 
 pub fn refuse_early(side: &Side, frames: &FrameMix, force: bool) -> Result<()> {
     let name = &side.end.port;
     // An engine may know names that the system does not, and reports those that nobody knows.
     let Ok(port) = port::find(name) else { return Ok(()) };
-    let session = std::env::var("SSH_CONNECTION").ok();
+
     if side.sends
         && !force
-        && let Some(lifeline) = gateway::lifeline(&port.surroundings()?, session.as_deref())
+        && let Some(lifeline) = gateway::lifeline(&port.carried()?, os::ssh_session())
     {
         bail!(
             "{name} carries {lifeline}, and a test would flood that network: send from another \

@@ -23,6 +23,12 @@ pub struct Lane {
     pub to: Option<(usize, Station)>,
 }
 
+impl Lane {
+    pub fn can_be_timed(&self) -> bool {
+        self.to.is_some() && self.stream.is_tagged()
+    }
+}
+
 /// One sender's part of a trial.
 pub struct Share {
     pub flows: Range<u32>,

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::guard::{check_mtu, refuse_early};
+use super::lane::Lane;
 use super::neighbours::{Identity, Neighbours};
 use super::side::{Side, identity, sides};
 use super::{Options, Tester, placement};
@@ -75,6 +76,7 @@ impl Tester {
             let lane = tester.find_lane(side, sides.get(1 - at))?;
             tester.lanes.push(lane);
         }
+        tester.setup.timed = tester.lanes.iter().all(Lane::can_be_timed);
         Ok(tester)
     }
 
@@ -179,6 +181,7 @@ impl Tester {
         };
         self.lanes.iter_mut().for_each(|lane| lane.stream.frames = frames.clone());
         self.setup.frames = frames;
+        self.setup.timed = self.lanes.iter().all(Lane::can_be_timed);
         if self.ports.iter().all(suits) {
             return Ok(());
         }

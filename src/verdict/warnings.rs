@@ -23,6 +23,13 @@ pub fn inexact_counts(setup: &Setup) -> Option<String> {
     })
 }
 
+/// Warns, when delay is asked for, if it cannot be had.
+pub fn untimed(setup: &Setup) -> Option<String> {
+    (!setup.timed).then(|| {
+        "No frame can be timed: that takes a receive port, and 18 bytes of UDP payload.".to_owned()
+    })
+}
+
 /// Warns if a run of `frames` in all would use up an SA.
 pub fn sequence_numbers(frames: f64) -> Option<String> {
     (frames >= SEQUENCE_NUMBERS).then(|| {

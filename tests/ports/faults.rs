@@ -110,6 +110,41 @@ fn a_second_run_is_turned_away_and_does_not_disturb_the_first() {
 }
 
 #[test]
+fn a_second_run_leaves_the_gateways_of_the_first_alone() {
+    let Some(lab) = routers("") else { return };
+    let folder = tempfile::tempdir().unwrap();
+
+    let log = folder.path().join("log");
+    let [ours, other] = ["dut", "reference"].map(|role| {
+        let hook = format!("before = 'echo up >>{0}', after = 'echo down >>{0}'", log.display());
+        let plan = format!(
+            "{role}.namespace = '{role}'\ntunnel.vpn = 'clear'\nhooks.{role} = {{ {hook} }}"
+        );
+        let path = folder.path().join(role).display().to_string();
+        fs::write(&path, plan).unwrap();
+        path
+    });
+    let first = Running::sending(&lab, &format!("soak --json {PORTS} --pps 500 --plan {ours}"));
+    for (line, busy) in [
+        (format!("{PORTS} --plan {other}"), "eth2"),
+        (format!("sweep {other} {PORTS} --out {other}-out"), "eth2"),
+        (format!("-t lo -r lo --plan {ours}"), "the DUT"),
+        (format!("sweep {ours} -t lo -r lo --out {ours}-out"), "the DUT"),
+        (format!("dut apply {ours}"), "the DUT"),
+        (format!("dut restore {ours}"), "the DUT"),
+    ] {
+        let message = error(&mut lab.equilibrium(&line));
+        assert!(message.contains(&format!("is using {busy}")), "{line}: {message}");
+    }
+    common::succeed(&mut lab.equilibrium(&format!("dut status {ours}")));
+    assert_eq!(fs::read_to_string(&log).unwrap(), "up\n");
+    first.signal(Signal::SIGINT);
+    let soak: Value = serde_json::from_str(&first.finish().1).unwrap();
+    assert_eq!(soak["directions"][0]["loss_ratio"], 0.0, "{soak}");
+    assert_eq!(fs::read_to_string(&log).unwrap(), "up\ndown\n");
+}
+
+#[test]
 fn a_tester_that_was_stopped_owns_up_to_it() {
     let Some(lab) = routers("") else { return };
     let running = Running::sending(&lab, &format!("trial --json {PORTS} --pps 1000 --seconds 6"));

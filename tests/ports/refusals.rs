@@ -89,8 +89,35 @@ fn a_port_that_the_machine_depends_on_is_not_flooded_unless_forced() {
     assert_eq!(json(&mut lab.equilibrium(&format!("doctor --json {PORTS}")))["format"], 1);
     let session = ("SSH_CONNECTION", "198.18.0.50 50000 198.18.0.201 22");
     assert!(error(lab.equilibrium(&line).envs([session])).contains("this SSH session"));
+    // As under sudo: only a process above the run knows the session.
+    let hidden = format!("env -u SSH_CONNECTION {} {line}; exit $?", common::BINARY);
+    let mut hidden = lab.command("tester", &["sh", "-c", &hidden]);
+    assert!(error(hidden.envs([session])).contains("this SSH session"));
     lab.sh("tester", "ip route add default via 198.18.0.202");
     assert!(error(&mut lab.equilibrium(&line)).contains("the default route"));
     assert!(error(&mut lab.equilibrium(&format!("doctor {PORTS}"))).contains("eth2 (use)"));
     crate::assert_lossless(&json(lab.equilibrium(&line).arg("--force")), 250);
+}
+
+#[test]
+fn nor_is_a_port_that_lies_under_the_one_with_the_default_route() {
+    let Some(lab) = routers("") else { return };
+    let default = |port| format!("ip link set {port} up; ip route replace default dev {port}");
+    let refusal = |port| error(&mut lab.equilibrium(&format!("-t {port} -r eth3 --wait 1")));
+    lab.sh("tester", "ip link add name near up type veth peer name far");
+    // What is at a cable's other end does not lie on the port.
+    lab.sh("tester", &default("far"));
+    assert!(refusal("near").contains("no ARP answer"));
+    lab.sh("tester", "ip link add name uplink type bridge; ip link set eth2 master uplink");
+    lab.sh("tester", &default("uplink"));
+    assert!(refusal("eth2").contains("eth2 carries the default route"));
+}
+
+#[test]
+fn frames_too_small_to_be_timed_are_named_before_the_search() {
+    let Some(lab) = routers("") else { return };
+    let line = format!("{PORTS} -6 -p -l 2 --trial-seconds 0.5 --latency --json");
+    let result = json(&mut lab.equilibrium(&line));
+    assert!(result["warnings"][0].as_str().unwrap().contains("18 bytes"), "{result}");
+    assert!(!result["trials"].to_string().contains("latency"), "{result}");
 }

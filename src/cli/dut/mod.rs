@@ -4,7 +4,7 @@ mod check;
 mod render;
 mod status;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
@@ -60,21 +60,28 @@ pub fn run(args: DutArgs) -> Result<Exit> {
             preview(&Plan::read(&plan)?, ApplyOptions { flush })?
         }
         Action::Apply { plan, dry_run: false, flush } => {
-            apply(&Plan::read(&plan)?, ApplyOptions { flush })?
+            change(&plan, |plan| apply(plan, ApplyOptions { flush }))?
         }
         Action::Status(args) => status::run(&args)?,
         Action::Renew { plan } => {
-            plan::renew(&Plan::read(&plan)?)?;
+            change(&plan, plan::renew)?;
             say("Renewed the SAs.");
         }
         Action::Restore { plan } => {
-            let undone = plan::restore(&Plan::read(&plan)?)?;
+            let undone = change(&plan, plan::restore)?;
             ensure!(!undone.is_empty(), plan::UNREACHABLE);
             list("Undone", &undone);
         }
         Action::Check(args) => check::run(&args)?,
     }
     Ok(Exit::Success)
+}
+
+/// Does `work` on the gateways of the plan at `path`, unless a run is using them.
+fn change<T>(path: &Path, work: impl FnOnce(&Plan) -> Result<T>) -> Result<T> {
+    let plan = Plan::read(path)?;
+    let _gateways = plan.claim_gateways()?;
+    work(&plan)
 }
 
 fn apply(plan: &Plan, options: ApplyOptions) -> Result<()> {

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::{TesterArgs, values};
 use crate::evidence::DutCounters;
 use crate::measure::{Direction, Measurer};
+use crate::port;
 use crate::procedure::Settings;
 use crate::result::SearchKind;
 use crate::simulate::{Model, Simulator};
@@ -161,7 +162,7 @@ pub struct SourceArgs {
 }
 
 impl SourceArgs {
-    /// Fails unless the flags name one way to send frames, and one way to count them.
+    /// Fails unless the flags name one way to send frames and one to count them, on free ports.
     pub fn check(&self, tester: &TesterArgs) -> Result<()> {
         if self.simulate.is_some() {
             return Ok(());
@@ -177,7 +178,12 @@ impl SourceArgs {
                 )
             }
             (Some(_), Some(_)) => bail!("-D counts in place of a receive port: drop -r or -D"),
-            _ => Ok(()),
+            // Before any gateway is set up, which would spoil the run that has the ports.
+            _ => tester
+                .transmit
+                .iter()
+                .chain(&tester.receive)
+                .try_for_each(|name| port::ensure_free(name)),
         }
     }
 

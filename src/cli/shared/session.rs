@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::{SourceArgs, TesterArgs, values};
+use crate::claim::Claim;
 use crate::dut::Vpn;
 use crate::evidence::{self, Witness};
 use crate::measure::{Measurer, Setup};
@@ -42,6 +43,7 @@ pub struct Intent<'a> {
 pub struct Session {
     measurer: Box<dyn Measurer>,
     deployed: Option<(Plan, Deployment)>,
+    _gateways: Option<Vec<Claim>>,
 }
 
 /// The settings of a search, as far as `plan` gives them.
@@ -102,12 +104,14 @@ impl Intent<'_> {
         let flows =
             plan.as_ref().map_or_else(|| tester.flows(family), |plan| plan_flows(plan, &tester))?;
         source.check(&tester)?;
-        let deployed = match plan.filter(|_| source.simulate.is_none()) {
+        let plan = plan.filter(|_| source.simulate.is_none());
+        let _gateways = plan.as_ref().map(Plan::claim_gateways).transpose()?;
+        let deployed = match plan {
             Some(plan) => Some((plan.clone(), Deployment::apply(&plan, ApplyOptions::default())?)),
             None => None,
         };
         let measurer = source.open_for(&tester, flows, frames, tester.direction())?;
-        Ok(Session { measurer, deployed })
+        Ok(Session { measurer, deployed, _gateways })
     }
 }
 

@@ -70,7 +70,7 @@ pub fn run(args: SweepArgs) -> Result<Exit> {
         progress::announce(&setup, &matrix, &Schedule::new(&matrix, None)?);
         return Ok(Exit::Success);
     };
-    setup.check_ports()?;
+    let _gateways = setup.claim()?;
     let store = Store::open(out, setup.manifest(&matrix)?)?;
     let schedule = Schedule::new(&matrix, Some(&store))?;
     progress::announce(&setup, &matrix, &schedule);

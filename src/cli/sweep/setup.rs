@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::SweepArgs;
+use crate::claim::Claim;
 use crate::cli::shared::{TesterArgs, plan_flows, plan_settings, values};
 use crate::dut::Vpn;
 
@@ -95,8 +96,10 @@ impl<'a> Setup<'a> {
         Ok(())
     }
 
-    pub fn check_ports(&self) -> Result<()> {
-        self.args.source.check(&self.tester)
+    /// Fails unless the ports and gateways are free, and keeps other runs off the gateways.
+    pub fn claim(&self) -> Result<Vec<Claim>> {
+        self.args.source.check(&self.tester)?;
+        if self.is_simulated() { Ok(Vec::new()) } else { self.plan.claim_gateways() }
     }
 
     pub fn manifest(&self, matrix: &Matrix<'_>) -> Result<Manifest> {

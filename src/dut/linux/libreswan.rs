@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{INTERFACE_ID, connection};
+use super::{INTERFACE_ID, connection, xfrm};
 use crate::dut::end::End;
 use crate::dut::shell::feed;
 use crate::dut::{Change, Keys, Mode};
@@ -70,7 +70,8 @@ pub fn change(end: &End, keys: &Keys) -> Change {
     );
     let undo = format!(
         "rm -f /{CONF} /{SECRETS}\nif {PING} >/dev/null 2>&1; then\n\
-         ipsec whack --name equilibrium --delete\nipsec whack --rereadsecrets\nfi"
+         ipsec whack --name equilibrium --delete\nipsec whack --rereadsecrets\nfi\n{}",
+        xfrm::remove_negotiated(end)
     );
     Change::new(
         format!("load {} libreswan connections ({})", names.len(), end.tunnel.cipher),

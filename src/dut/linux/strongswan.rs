@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{INTERFACE_ID, connection, network};
+use super::{INTERFACE_ID, connection, network, xfrm};
 use crate::dut::end::End;
 use crate::dut::shell::feed;
 use crate::dut::survey::Survey;
@@ -90,8 +90,9 @@ pub fn changes(end: &End, survey: &Survey, keys: &Keys) -> Vec<Change> {
         format!("load {} strongSwan connections ({})", end.pairs.len(), end.tunnel.cipher),
         format!("{FIND_CONF}umask 077\n{}{load}", feed("cat > \"$conf\"", &conf(end, keys))),
         format!(
-            "{FIND_CONF}rm -f \"$conf\"\nif {PING} >/dev/null 2>&1; then\n{}{load}\nfi",
-            terminate(end)
+            "{FIND_CONF}rm -f \"$conf\"\nif {PING} >/dev/null 2>&1; then\n{}{load}\nfi\n{}",
+            terminate(end),
+            xfrm::remove_negotiated(end)
         ),
     );
     exemption.into_iter().chain([connections]).collect()

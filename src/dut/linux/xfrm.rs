@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{INTERFACE_ID, ip_batch, remove_if_present};
 use crate::dut::end::{End, Sa};
+use crate::dut::shell::feed;
 use crate::dut::survey::Survey;
 use crate::dut::{Change, Keys, Mode, Role, Site};
 use crate::units::Family;
@@ -13,6 +14,8 @@ use crate::wire::esp::Cipher;
 
 /// Up to this many SAs, the kernel's search through unhashed policies costs nothing.
 const FEW_SAS: u32 = 64;
+/// In awk, the removal for a line of `ip -o xfrm state`.
+const STATE_REMOVAL: &str = r#""xfrm state delete src " $2 " dst " $4 " proto " $6 " spi " $8"#;
 
 /// The SAs and policies of `role`. Give both ends the same `keys`.
 pub fn batch(site: &Site, role: Role, keys: &Keys) -> Result<String> {
@@ -146,10 +149,9 @@ fn policies(end: &End) -> String {
 }
 
 fn remove_states(end: &End) -> String {
-    let removal = r#""xfrm state delete src " $2 " dst " $4 " proto " $6 " spi " $8"#;
     let removals: String =
         end.sas().map(|sa| format!("xfrm state delete {}\n", identity(&sa))).collect();
-    remove_if_present("ip -o xfrm state", removal, &removals)
+    remove_if_present("ip -o xfrm state", STATE_REMOVAL, &removals)
 }
 
 fn remove_policies(end: &End) -> String {
@@ -158,4 +160,20 @@ fn remove_policies(end: &End) -> String {
     let removals: String =
         selectors(end).map(|(selector, _)| format!("xfrm policy delete {selector}\n")).collect();
     remove_if_present("ip -o xfrm policy", &removal, &removals)
+}
+
+/// Removes what an IKE daemon that failed or died has left of the plan's SAs and policies.
+///
+/// They were not there before, or the plan would have been refused. One that the daemon takes
+/// away meanwhile makes `ip` fail, which is no fault.
+pub fn remove_negotiated(end: &End) -> String {
+    let ends: String = end.sas().map(|sa| format!("{} {}\n", sa.source, sa.destination)).collect();
+    let states = format!(
+        r#"awk '{{ ours[$0] }} END {{ while (("ip -o xfrm state" | getline) > 0) {{ gsub(/\\/, " "); if (($2 " " $4) in ours) print {STATE_REMOVAL} }} }}'"#
+    );
+    format!(
+        "{{\n{}}} | ip -force -batch - || :\n{{\n{}}} || :\n",
+        feed(&states, &ends),
+        remove_policies(end)
+    )
 }

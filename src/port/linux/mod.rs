@@ -10,8 +10,9 @@ mod socket;
 
 use anyhow::{Result, bail, ensure};
 
-use super::os::{Claim, Interface, LinkState, Surroundings};
+use super::os::{Interface, LinkState, Surroundings};
 use super::{Counter, Engine, Link, Port, Role, Sender, wait_for_link};
+use crate::claim::Claim;
 use af_xdp::{Mode, Shape, XdpRing};
 use bpf::Attachment;
 use bpf_counter::BpfCounter;

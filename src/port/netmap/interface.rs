@@ -6,8 +6,9 @@ use std::net::IpAddr;
 use anyhow::Result;
 
 use super::advice;
+use crate::claim::Claim;
 use crate::console;
-use crate::port::os::{Claim, Interface, LinkState, Surroundings};
+use crate::port::os::{Interface, LinkState, Surroundings};
 use crate::port::{Link, Role};
 
 /// An interface, and what must last as long as netmap has it.

@@ -4,27 +4,35 @@
 //! |---|---|
 //! | `port_names() -> Result<Vec<String>>` | Lists the ports |
 //! | `Interface::find(name) -> Result<Option<Interface>>` | Looks one up; it is a [`Link`](super::Link) |
-//! | `Interface::claim(&self) -> Result<Option<Claim>>` | Keeps other runs off it; `None` if one has it |
+//! | `Interface::index(&self) -> u32` | Its number |
+//! | `Interface::carried(&self) -> Result<Surroundings>` | What the host has on it and on all that is stacked on it |
 //! | `Interface::hardware(&self) -> Hardware` | Describes it |
 //! | `cpus() -> Vec<Cpu>` | Lists the CPUs that this process may use |
+//! | `parent_of(process)`, `environment_of(process)` | Describe a process, if we may see it |
 //! | `favour_this_thread()` | Asks for prompt scheduling, if that is allowed |
 
 #[cfg(target_os = "freebsd")]
 mod freebsd;
 #[cfg(target_os = "freebsd")]
-pub use freebsd::{Claim, Interface, cpus, favour_this_thread, port_names};
+pub use freebsd::{Interface, cpus, favour_this_thread, port_names};
+#[cfg(target_os = "freebsd")]
+use freebsd::{environment_of, parent_of};
 #[cfg(any(target_os = "freebsd", test, feature = "internals"))]
 pub mod freebsd_tables;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "linux")]
-pub use linux::{Claim, Interface, cpus, favour_this_thread, port_names};
+pub use linux::{Interface, cpus, favour_this_thread, port_names};
+#[cfg(target_os = "linux")]
+use linux::{environment_of, parent_of};
 
 use std::net::IpAddr;
+use std::os::unix::process::parent_id;
 
 use ipnet::IpNet;
 use nix::time::{ClockId, clock_gettime};
 
+use crate::input;
 use crate::units::Mbps;
 use crate::wire::mac::Mac;
 
@@ -103,6 +111,22 @@ pub struct Cpu {
     pub numa_node: Option<usize>,
     /// A frequency policy other than full speed, and the command that mends it.
     pub power_saving: Option<(String, String)>,
+}
+
+/// The addresses of the client and the server of the SSH session that we run in.
+///
+/// sudo, doas and su drop its variable, so the processes above us are asked too.
+pub fn ssh_session() -> Option<(IpAddr, IpAddr)> {
+    const NAME: &str = "SSH_CONNECTION";
+    let value_in = |variables: Vec<u8>| {
+        let variables = String::from_utf8_lossy(&variables);
+        let mut entries = variables.split('\0').filter_map(|entry| entry.split_once('='));
+        entries.find(|&(name, _)| name == NAME).map(|(_, value)| value.to_owned())
+    };
+    let above = std::iter::successors(Some(parent_id()), |&process| parent_of(process));
+    let inherited =
+        above.take_while(|&process| process > 0).filter_map(environment_of).filter_map(value_in);
+    std::env::var(NAME).into_iter().chain(inherited).find_map(|value| input::ssh_connection(&value))
 }
 
 /// Keeps the calling thread on `cpu`.

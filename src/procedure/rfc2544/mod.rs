@@ -165,7 +165,7 @@ fn test_size(bench: &mut Bench, schedule: &Schedule, size: &mut SizeResult) -> R
     if let Some(rate) = throughput.filter(|_| schedule.has(Test::Latency)) {
         let mut runs = Vec::new();
         for _ in 0..schedule.latency_runs {
-            let Some(latency) = latency_trial(bench, rate, schedule.latency_trial)?.latency else {
+            let Some((_, latency)) = latency_trial(bench, rate, schedule.latency_trial)? else {
                 break;
             };
             runs.push(latency);

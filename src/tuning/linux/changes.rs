@@ -281,8 +281,8 @@ mod tests {
                 "echo 0 > /sys/class/net/ens1/queues/rx-1/rps_cpus",
                 "echo 55 > /sys/class/net/ens1/queues/tx-0/xps_cpus",
                 "echo performance > /sys/devices/system/cpu/cpu0/cpufreq/scaling_governor",
-                "echo 0-1,4-5 > /proc/irq/40/smp_affinity_list 2>/dev/null || :",
-                "echo 0-1,4-5 > /proc/irq/43/smp_affinity_list 2>/dev/null || :",
+                "echo '0-1,4-5' > /proc/irq/40/smp_affinity_list 2>/dev/null || :",
+                "echo '0-1,4-5' > /proc/irq/43/smp_affinity_list 2>/dev/null || :",
             ]
         );
         let threads = steps.changes.last().unwrap();

@@ -10,7 +10,7 @@ use std::os::unix::net::UnixDatagram;
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use nix::errno::Errno;
-use nix::fcntl::{Flock, FlockArg};
+
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::sys::socket::SockaddrStorage;
 
@@ -70,11 +70,6 @@ pub struct Capabilities {
     pub enabled: c_int,
 }
 
-/// A lock that ends with the process.
-pub struct Claim {
-    _lock: Flock<File>,
-}
-
 /// Keeps a port promiscuous until it is dropped or the process dies.
 pub struct Promiscuous {
     _tap: File,
@@ -91,15 +86,13 @@ impl Interface {
         Ok(Some(Self { name: name.into(), index, driver: driver.into(), unit }))
     }
 
-    pub fn claim(&self) -> Result<Option<Claim>> {
-        let path = format!("/var/run/equilibrium.{}.lock", self.index);
-        let file =
-            File::create(&path).with_context(|| format!("cannot create {path}: run as root"))?;
-        match Flock::lock(file, FlockArg::LockExclusiveNonblock) {
-            Ok(lock) => Ok(Some(Claim { _lock: lock })),
-            Err((_, Errno::EWOULDBLOCK)) => Ok(None),
-            Err((_, fault)) => Err(fault).with_context(|| format!("cannot lock {path}")),
-        }
+    pub fn index(&self) -> u32 {
+        self.index
+    }
+
+    /// A lagg, bridge or VLAN on the port is not looked for.
+    pub fn carried(&self) -> Result<Surroundings> {
+        self.surroundings()
     }
 
     /// Has the NIC accept every multicast group, as neighbour discovery needs. It goes through

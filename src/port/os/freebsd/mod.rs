@@ -1,10 +1,10 @@
-//! FreeBSD's ports and CPUs, from sysctls and interface ioctls.
+//! FreeBSD's ports, CPUs and processes, from sysctls and interface ioctls.
 
 mod interface;
 mod sysctl;
 
 use super::Cpu;
-pub use interface::{Claim, Interface, port_names};
+pub use interface::{Interface, port_names};
 
 pub fn cpus() -> Vec<Cpu> {
     // FreeBSD numbers the threads of a core side by side.
@@ -36,4 +36,19 @@ fn power_saving(id: usize) -> Option<(String, String)> {
 pub fn favour_this_thread() {
     // SAFETY: it takes no pointers, and a refusal changes nothing.
     unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -10) };
+}
+
+fn about(process: u32, what: libc::c_int) -> Option<Vec<u8>> {
+    sysctl::bytes(&[libc::CTL_KERN, libc::KERN_PROC, what, process.try_into().ok()?]).ok()
+}
+
+pub fn parent_of(process: u32) -> Option<u32> {
+    let facts = about(process, libc::KERN_PROC_PID)?;
+    let parent = facts.get(std::mem::offset_of!(libc::kinfo_proc, ki_ppid)..)?;
+    parent.first_chunk().copied().map(u32::from_ne_bytes)
+}
+
+/// Its variables, each ended by a NUL.
+pub fn environment_of(process: u32) -> Option<Vec<u8>> {
+    about(process, libc::KERN_PROC_ENV)
 }

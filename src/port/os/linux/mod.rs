@@ -1,12 +1,10 @@
-//! Ports and CPUs on Linux.
+//! Ports, CPUs and processes on Linux.
 
 mod ethtool;
 mod netlink;
 mod sysfs;
 
-use std::io;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::fs;
 
 use anyhow::{Context, Result};
 
@@ -17,11 +15,6 @@ pub use sysfs::cpus;
 
 /// Drivers whose speed is made up.
 const VIRTUAL_DRIVERS: [&str; 6] = ["veth", "tun", "bridge", "dummy", "virtio_net", "netkit"];
-
-/// Held while a run uses a port. The kernel lets go of it however the process ends.
-pub struct Claim {
-    _bound: UnixDatagram,
-}
 
 #[derive(Clone, Debug)]
 pub struct Interface {
@@ -57,13 +50,8 @@ impl Interface {
         Ok(self.now()?.has_native_xdp)
     }
 
-    pub fn claim(&self) -> Result<Option<Claim>> {
-        // Abstract socket names belong to the network namespace, as ports do.
-        let name = SocketAddr::from_abstract_name(format!("equilibrium/port/{}", self.index))?;
-        match UnixDatagram::bind_addr(&name) {
-            Err(fault) if fault.kind() == io::ErrorKind::AddrInUse => Ok(None),
-            bound => Ok(Some(Claim { _bound: bound? })),
-        }
+    pub fn carried(&self) -> Result<Surroundings> {
+        netlink::surroundings(&netlink::stacked_on(self.index)?)
     }
 
     pub fn hardware(&self) -> Hardware {
@@ -118,7 +106,7 @@ impl Link for Interface {
     }
 
     fn surroundings(&self) -> Result<Surroundings> {
-        netlink::surroundings(self.index)
+        netlink::surroundings(&[self.index])
     }
 }
 
@@ -127,4 +115,15 @@ pub fn favour_this_thread() {
     // SAFETY: plain integers. On Linux, process 0 here means the calling thread alone.
     unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -20) };
     let _ = nix::sys::prctl::set_timerslack(1);
+}
+
+pub fn parent_of(process: u32) -> Option<u32> {
+    let status = fs::read(format!("/proc/{process}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
+}
+
+/// The variables that it started with, each ended by a NUL.
+pub fn environment_of(process: u32) -> Option<Vec<u8>> {
+    fs::read(format!("/proc/{process}/environ")).ok()
 }

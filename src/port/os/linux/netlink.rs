@@ -25,6 +25,8 @@ pub struct Link {
     pub has_native_xdp: bool,
     /// The index of the port that this one is joined to, and its namespace if that is another.
     peer: (Option<u32>, Option<i32>),
+    /// The bridge or bond that it is a member of.
+    controller: Option<u32>,
 }
 
 /// Sends one request and gathers its answers. A missing device gives none.
@@ -77,6 +79,28 @@ pub fn peer(link: &Link) -> Option<Link> {
     ask(Message::GetLink(request), false).ok()?.iter().find_map(read_link)
 }
 
+/// The port `index` and all whose frames go through it: bridges, bonds, VLANs and the like.
+pub fn stacked_on(index: u32) -> Result<Vec<u32>> {
+    let (links, mut stack, mut next) = (links()?, vec![index], 0);
+    while let Some(lower) =
+        stack.get(next).and_then(|&at| links.iter().find(|link| link.index == at))
+    {
+        // The ends of a veth pair name each other, and neither lies on the other.
+        let is_child = |link: &Link| {
+            link.peer == (Some(lower.index), None) && lower.peer != (Some(link.index), None)
+        };
+        for link in
+            links.iter().filter(|link| lower.controller == Some(link.index) || is_child(link))
+        {
+            if !stack.contains(&link.index) {
+                stack.push(link.index);
+            }
+        }
+        next += 1;
+    }
+    Ok(stack)
+}
+
 fn read_link(message: &Message) -> Option<Link> {
     let Message::NewLink(message) = message else { return None };
     let mut link = Link { index: message.header.index, ..Link::default() };
@@ -89,6 +113,7 @@ fn read_link(message: &Message) -> Option<Link> {
             LinkAttribute::Address(mac) => state.mac = Mac(mac[..].try_into().unwrap_or_default()),
             LinkAttribute::Link(index) => link.peer.0 = Some(*index),
             LinkAttribute::LinkNetNsId(namespace) => link.peer.1 = Some(*namespace),
+            LinkAttribute::Controller(index) => link.controller = Some(*index),
             LinkAttribute::Mtu(mtu) => state.mtu = *mtu,
             LinkAttribute::CarrierChanges(changes) => state.carrier_changes = (*changes).into(),
             LinkAttribute::Stats64(counters) => {
@@ -118,7 +143,7 @@ fn read_link(message: &Message) -> Option<Link> {
     Some(link)
 }
 
-pub fn surroundings(index: u32) -> Result<Surroundings> {
+pub fn surroundings(ports: &[u32]) -> Result<Surroundings> {
     let mut found = Surroundings::default();
     for request in [
         Message::GetAddress(AddressMessage::default()),
@@ -127,11 +152,11 @@ pub fn surroundings(index: u32) -> Result<Surroundings> {
     ] {
         for answer in ask(request, true)? {
             match answer {
-                Message::NewAddress(address) if address.header.index == index => {
+                Message::NewAddress(address) if ports.contains(&address.header.index) => {
                     found.addresses.extend(read_address(&address));
                 }
-                Message::NewRoute(route) => found.routes.extend(read_routes(&route, index)),
-                Message::NewNeighbour(neighbour) if neighbour.header.ifindex == index => {
+                Message::NewRoute(route) => found.routes.extend(read_routes(&route, ports)),
+                Message::NewNeighbour(neighbour) if ports.contains(&neighbour.header.ifindex) => {
                     found.neighbours.extend(read_neighbour(&neighbour));
                 }
                 _ => {}
@@ -148,8 +173,8 @@ fn read_address(message: &AddressMessage) -> Option<IpNet> {
     })
 }
 
-/// The route's next hops that leave by port `index`.
-fn read_routes(message: &RouteMessage, index: u32) -> Vec<Route> {
+/// The route's next hops that leave by one of `ports`.
+fn read_routes(message: &RouteMessage, ports: &[u32]) -> Vec<Route> {
     let ip = |address: &RouteAddress| match *address {
         RouteAddress::Inet(address) => Some(IpAddr::V4(address)),
         RouteAddress::Inet6(address) => Some(IpAddr::V6(address)),
@@ -170,9 +195,11 @@ fn read_routes(message: &RouteMessage, index: u32) -> Vec<Route> {
     for attribute in &message.attributes {
         match attribute {
             RouteAttribute::Destination(address) => to = ip(address),
-            RouteAttribute::Oif(port) if *port == index => hops.push(gateway(&message.attributes)),
+            RouteAttribute::Oif(port) if ports.contains(port) => {
+                hops.push(gateway(&message.attributes))
+            }
             RouteAttribute::MultiPath(paths) => {
-                let ours = paths.iter().filter(|path| path.interface_index == index);
+                let ours = paths.iter().filter(|path| ports.contains(&path.interface_index));
                 hops.extend(ours.map(|path| gateway(&path.attributes)));
             }
             _ => {}
