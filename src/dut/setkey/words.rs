@@ -4,6 +4,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::input;
 
+const MAX_WORDS: usize = 256;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Word<'a> {
     pub text: &'a str,
@@ -42,6 +44,8 @@ pub fn statements(mut text: &str) -> impl Iterator<Item = Statement<'_>> {
                     length
                 }
             };
+            // No statement is this long, so those kept are enough to show a mistake.
+            words.truncate(MAX_WORDS);
             line += text[..length].matches('\n').count();
             text = &text[length..];
             if first == ';' && !words.is_empty() {
