@@ -1,6 +1,6 @@
 //! A VPN gateway benchmark: finds the highest load that a gateway forwards, and what limits it.
 
-#[cfg(feature = "internals")]
+#[cfg(any(test, feature = "internals"))]
 #[doc(hidden)]
 pub mod internals;
 pub mod measure;

@@ -1,21 +1,29 @@
-//! Every parser of ours, as a function of any bytes. None may panic, hang or exhaust memory.
+//! Every parser of ours, as a function of any bytes. What they accept goes on to the code that
+//! uses it. None of it may panic, hang or exhaust memory.
 
 use std::sync::LazyLock;
+use std::time::Duration;
+
+use serde_json::Value;
 
 use super::TRIAL;
 use crate::cli::shared::values;
-use crate::dut::{self, Os};
+use crate::dut::{self, End, Keys, Os, Role};
+use crate::measure::Direction;
 use crate::plan::Plan;
 use crate::port::{netmap, os::freebsd_tables};
-use crate::store::{self, Manifest, Measurement, Point};
-use crate::sweep::{SweepPlan, sizes::SizeList};
-use crate::units::{Family, Pps, Rate};
+use crate::procedure::{Settings, find_equilibrium};
+use crate::result::{SearchKind, SearchResult};
+use crate::simulate::{Model, Simulator};
+use crate::store::{Kind, Manifest, Point, Stored, parse_document};
+use crate::sweep::{Defaults, Matrix, SweepPlan, sizes::SizeList};
+use crate::units::{Family, FrameSize, Pps, Rate};
 use crate::wire::control::Message;
 use crate::wire::flows::{AddressRange, PortRange};
 use crate::wire::stream::Stream;
 use crate::wire::tally::{Counts, Expectation, Tally};
 use crate::wire::{mac::Mac, mix};
-use crate::{evidence, hosts, input, report, simulate, tuning};
+use crate::{evidence, hosts, input, report, tuning};
 
 /// Reads the bytes and throws the result away.
 pub type Parser = fn(&[u8]);
@@ -25,7 +33,7 @@ pub const ALL: [(&str, Parser); 9] = [
     ("frame", frame),
     ("value", |bytes| as_text(bytes, value)),
     ("plan", |bytes| as_text(bytes, plan)),
-    ("model", |bytes| as_text(bytes, |text| _ = simulate::Model::parse(text))),
+    ("model", |bytes| as_text(bytes, model)),
     ("setkey", |bytes| as_text(bytes, |text| _ = dut::setkey::read(text))),
     ("bsdrp", |bytes| as_text(bytes, bsdrp)),
     ("stored", |bytes| as_text(bytes, stored)),
@@ -56,23 +64,61 @@ fn value(text: &str) {
     let _ = text.parse::<AddressRange>().map(|range| range.to_string());
     let _ = (text.parse::<PortRange>(), text.parse::<SizeList>(), mix::imix(text, Family::Ipv6));
     let _ = (values::ratio(text), values::time(text), values::frame_rate(text));
-    let _ = netmap::name::PortName::parse(text);
+    let _ = (netmap::name::PortName::parse(text), input::ssh_connection(text));
 }
 
 fn plan(text: &str) {
-    if let Ok(plan) = Plan::parse(text) {
-        let _ = (plan.site().flows(), plan.section::<SweepPlan>("sweep"));
-        let _ = plan.section::<hosts::settings::HostsPlan>("hosts");
+    let Ok(plan) = Plan::parse(text) else { return };
+    let site = plan.site();
+    let _ = (site.flows(), hosts::Study::new(plan.clone()));
+    if let Ok(Some(sweep)) = plan.section::<SweepPlan>("sweep") {
+        let (family, sas, direction) = (Family::Ipv4, 1, Direction::Forward);
+        let size = (String::new(), [Some(FrameSize::MIN.into()), None]);
+        let defaults = Defaults { cipher: None, family, sas, direction, pinned: false, size };
+        let _ = Matrix::new(&sweep, &defaults);
+    }
+    let keys = Keys::draw(&site.tunnel).expect("the system has randomness");
+    for role in Role::BOTH {
+        let _ = End::new(&site, role).and_then(|end| end.files(&keys));
+    }
+}
+
+fn model(text: &str) {
+    let Ok(model) = Model::parse(text) else { return };
+    for search in [SearchKind::Fast, SearchKind::Classic] {
+        let frames = FrameSize::MIN.into();
+        let mut gateway = Simulator::new(model.clone(), Family::Ipv4, frames, Direction::Forward);
+        let settings = Settings { search, trial: Duration::from_secs(3), ..Settings::default() };
+        if let Ok(result) = find_equilibrium(&mut gateway, &settings, &mut |_| {}) {
+            let stored = serde_json::to_string(&result).expect("a result can be written");
+            assert_eq!(serde_json::from_str::<SearchResult>(&stored).ok(), Some(result));
+        }
     }
 }
 
 fn bsdrp(text: &str) {
-    let _ = (report::bsdrp::parse_transcript(text), report::bsdrp::parse_values(text));
+    if report::bsdrp::parse_transcript(text).is_err() && report::bsdrp::parse_values(text).is_err()
+    {
+        return;
+    }
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    for name in ["bench.aes-gcm-128.1.sender", "null.equilibrium"] {
+        std::fs::write(folder.path().join(name), text).expect("room for a file");
+    }
+    let _ = report::bsdrp::read(folder.path()).and_then(|results| results.report());
 }
 
 fn stored(text: &str) {
-    let _ = store::parse_document::<Manifest>(text);
-    let _ = store::parse_document::<Point<Measurement>>(text);
+    fn folder_of<T>(point: Point<T>) -> Stored<T> {
+        let manifest = Manifest::new(Kind::Sweep, vec![point.series.clone()], 1, Value::Null);
+        Stored { manifest, points: vec![point], left_out: Vec::new() }
+    }
+    if let Ok(manifest) = parse_document::<Manifest>(text) {
+        let empty = Stored { manifest, points: Vec::new(), left_out: Vec::new() };
+        let _ = report::gateway::of_sweep(empty).report();
+    }
+    let _ = parse_document(text).map(|point| report::gateway::of_sweep(folder_of(point)).report());
+    let _ = parse_document(text).map(|point| hosts::report(&folder_of(point)));
 }
 
 /// What a gateway's commands print.
@@ -83,4 +129,20 @@ fn answer(text: &str) {
     let _ = (evidence::machine::parse(text, &["eth0"]), evidence::counters::parse(text));
     let _ = (hosts::iperf::Version::parse(text), hosts::iperf::Transfer::parse(text, 1));
     freebsd_tables::interrupt_cpus(text, "ix0");
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    /// The fuzzer's seeds, and each input that it has found a fault with.
+    #[test]
+    fn no_kept_input_makes_its_parser_panic() {
+        for (name, parse) in super::ALL {
+            let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fuzz").join(name);
+            let read = |file: std::io::Result<std::fs::DirEntry>| std::fs::read(file?.path());
+            let inputs = std::fs::read_dir(folder).unwrap().map(read);
+            assert!(inputs.map(|input| parse(&input.unwrap())).count() > 0, "{name}");
+        }
+    }
 }

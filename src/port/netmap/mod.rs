@@ -19,7 +19,7 @@ mod tests;
 mod transmit;
 #[cfg(test)]
 mod trial_tests;
-#[cfg(feature = "internals")]
+#[cfg(any(test, feature = "internals"))]
 mod unplugged;
 
 use std::sync::Arc;
@@ -37,7 +37,7 @@ use name::{Kind, PortName};
 pub use name::{PREFIX, is_netmap_name};
 use ring::Bound;
 use transmit::Transmitter;
-#[cfg(feature = "internals")]
+#[cfg(any(test, feature = "internals"))]
 pub use unplugged::unplugged_port;
 
 /// A VALE port's own memory has room for the descriptors of this many pairs of rings.
