@@ -199,11 +199,11 @@ impl Guests {
         assert!(fault.contains("not responding") && fault.contains("rolled back"), "{fault}");
     }
 
-    /// The trial goes on until the DUT is back, so that it can be asked.
+    /// The tester is held until the DUT is back, so that it can be asked however slowly it boots.
     fn a_reboot_in_mid_trial_is_named(&self) {
         let path = self.folder.path().join("plan.toml");
         fs::write(&path, "dut.ssh = 'dut'\nreference.ssh = 'reference'\n").unwrap();
-        let mut soak = self.lab.equilibrium("soak -t eth2 -r eth3 --pps 50 --seconds 300 --plan");
+        let mut soak = self.lab.equilibrium("soak -t eth2 -r eth3 --pps 200 --seconds 8 --plan");
         let soak = soak.arg(path).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let arrived = || -> u64 {
             let count = self.lab.sh("tester", "cat /sys/class/net/eth3/statistics/rx_packets");
@@ -211,15 +211,18 @@ impl Guests {
         };
         let before = arrived();
         eventually("frames flow", || arrived() > before + 400);
-        self.lab.sh("dut", "touch /tmp/old; setsid sh -c 'sleep 1; reboot -f' >/dev/null 2>&1 &");
+        let signal = |signal| kill(Pid::from_raw(soak.id() as i32), signal).unwrap();
+        signal(Signal::SIGSTOP);
+        self.lab.sh("dut", "setsid sh -c 'sleep 1; reboot -f' >/dev/null 2>&1 &");
         eventually("the DUT is back", || {
-            let mut ask = self.lab.command("dut", &["test", "!", "-e", "/tmp/old"]);
-            ask.output().unwrap().status.success()
+            let console = self.lab.sh("tester", "cat /run/equilibrium-lab/dut.console");
+            console.matches("lab guest is ready").count() == 2
         });
-        kill(Pid::from_raw(soak.id() as i32), Signal::SIGINT).unwrap();
+        signal(Signal::SIGCONT);
         let output = soak.wait_with_output().unwrap();
         let stderr = String::from_utf8_lossy(&output.stderr);
-        assert!(stderr.contains("the DUT rebooted") && !output.status.success(), "{stderr}");
+        assert!(stderr.contains("ERROR: the DUT rebooted"), "{stderr}");
+        assert_eq!((output.status.code(), output.stdout.len()), (Some(1), 0));
     }
 
     fn restore_finishes_after_kill_9(&self) {

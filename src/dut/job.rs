@@ -115,7 +115,7 @@ impl Job {
         if let (Access::Ssh { destination, .. }, Some(SSH_FAILED)) = (&self.host.access, code) {
             bail!(
                 "cannot reach {label}: {}; check that `ssh {destination} true` works with no prompt",
-                output.complaint()
+                output.complaint().trim_end_matches('.')
             );
         }
         Ok(output)

@@ -56,6 +56,7 @@ fn client_settings() -> String {
   StrictHostKeyChecking yes
   KexAlgorithms curve25519-sha256
   ConnectTimeout 60
+  ServerAliveInterval 15
 "
     )
 }
