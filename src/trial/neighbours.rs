@@ -126,6 +126,15 @@ impl Neighbours {
         identities.iter().try_for_each(|identity| control.send(&identity.station.learning_frame()))
     }
 
+    /// Tells the gateways where our addresses are now: one that still knows the port of an earlier
+    /// run would send there for a minute or more.
+    pub fn announce(&self) -> Result<()> {
+        let Shared { control, identities, .. } = &*self.shared;
+        let is_ours = |own: &&Identity| !self.shared.heard().answers.contains_key(&own.address);
+        let mut ours = identities.iter().filter(is_ours);
+        ours.try_for_each(|own| control.send(&own.station.announcement(own.address)))
+    }
+
     pub fn complaints(&self) -> Complaints {
         self.shared.heard().complaints
     }

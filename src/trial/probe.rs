@@ -22,6 +22,9 @@ const NEVER_FRAGMENTED_BYTES: u16 = 576;
 impl Tester {
     pub(super) fn probe_path(&mut self, patience: Duration) -> Result<Probe> {
         let mut probe = Probe::default();
+        for (to, _) in self.lanes.iter().filter_map(|lane| lane.to) {
+            self.ports.get(to).map_or(Ok(()), |port| port.neighbours.announce())?;
+        }
         for mut lane in self.lanes.clone().into_iter().filter(|lane| lane.to.is_some()) {
             let largest = lane.stream.frames.largest();
             lane.stream.frames = largest.into();

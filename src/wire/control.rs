@@ -136,6 +136,17 @@ impl Station {
         }
     }
 
+    /// Has neighbours that know `address` at another MAC take this one (RFC 5227 §2.3, RFC 4861 §7.2.6).
+    pub fn announcement(self, address: IpAddr) -> Vec<u8> {
+        match address {
+            IpAddr::V4(own) => self.arp(Mac::BROADCAST, ARP_REQUEST, own, (Mac::default(), own)),
+            IpAddr::V6(own) => {
+                let all_nodes = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
+                self.ndp(own, (Mac([0x33, 0x33, 0, 0, 0, 1]), all_nodes), ADVERTISEMENT, own)
+            }
+        }
+    }
+
     /// Tells `asker` that this station has `address`.
     pub fn is_at(self, address: IpAddr, asker: IpAddr, asker_mac: Mac) -> Option<Vec<u8>> {
         match (address, asker) {
@@ -163,9 +174,9 @@ impl Station {
     }
 
     fn ndp(self, from: Ipv6Addr, to: (Mac, Ipv6Addr), kind: u8, target: Ipv6Addr) -> Vec<u8> {
-        let solicited_and_override = 0x60;
+        let (solicited, overrides) = (if to.1.is_multicast() { 0 } else { 0x40 }, 0x20);
         let (flags, option) =
-            if kind == SOLICITATION { (0, 1) } else { (solicited_and_override, 2) };
+            if kind == SOLICITATION { (0, 1) } else { (solicited | overrides, 2) };
         let header = Ipv6Header {
             hop_limit: 255,
             source: from.octets(),

@@ -130,3 +130,15 @@ fn frames_too_large_for_the_path_are_named_with_its_mtu() {
     assert!(refusal("-6").contains("MTU is 1300: use -s 1252"));
     assert!(refusal("").contains("in fragments"));
 }
+
+#[test]
+fn a_gateway_that_knows_the_port_of_an_earlier_run_is_told_the_new_one() {
+    let Some(lab) = routers("") else { return };
+    for (family, tester) in [("-4", "198.19.0.201"), ("-6", "2001:2:0:8000::201")] {
+        let stale = "lladdr 02:00:00:00:07:07 dev eth0 nud reachable";
+        lab.sh("reference", &format!("ip neighbour replace {tester} {stale}"));
+        // Left alone, Linux would keep the entry for at least 15 s.
+        let flags = format!("{PORTS} {family} --wait 5 --pps 500 --seconds 0.5");
+        assert_lossless(&trial(&lab, &flags), 250);
+    }
+}
