@@ -27,7 +27,7 @@ pub fn run(bench: &mut Bench, found: &mut Findings) -> Result<(), Halt> {
     let stalled = search.trials().iter().filter(|t| t.failed_by_stalling(settings.tolerance));
     if let count @ 1.. = stalled.count() {
         bench.warn(format!(
-            "Full trials that failed only because forwarding stalled for a moment: {count}."
+            "Full trials that failed only because forwarding stalled or stopped for a while: {count}."
         ));
     }
     ending

@@ -54,13 +54,25 @@ impl Observation {
         rates
     }
 
-    /// Whether a trial that failed would have passed, but for a stall or two.
+    /// The seconds before and after one outage, such as a reboot, if there was one.
+    fn around_outage(&self) -> Option<Vec<f64>> {
+        let rates: Vec<f64> = self.seconds.iter().map(|rate| rate.0).collect();
+        let first = rates.iter().position(|&rate| rate == 0.0)?;
+        let length = rates[first..].iter().take_while(|&&rate| rate == 0.0).count();
+        // It began and ended inside the seconds beside the empty ones.
+        let after = rates.get(first + length + 1..).unwrap_or_default();
+        Some([&rates[..first.saturating_sub(1)], after].concat())
+    }
+
+    /// Whether a trial that failed would have passed, but for a stall or two, or one outage.
     pub fn failed_by_stalling(&self, goal: f64) -> bool {
-        let steady = self.steady_seconds();
-        let mean = steady.iter().sum::<f64>() / steady.len() as f64;
+        let kept_up = |rates: Vec<f64>| {
+            let mean = rates.iter().sum::<f64>() / rates.len() as f64;
+            rates.len() < self.seconds.len()
+                && mean >= self.load.0 * (1.0 - goal.max(RATE_RESOLUTION))
+        };
         !self.passes(goal)
-            && steady.len() < self.seconds.len()
-            && mean >= self.load.0 * (1.0 - goal.max(RATE_RESOLUTION))
+            && (kept_up(self.steady_seconds()) || self.around_outage().is_some_and(kept_up))
     }
 
     /// The load that would have lost `loss`, had each second's rate been the gateway's capacity.
@@ -106,6 +118,15 @@ mod tests {
     fn one_bad_second_is_a_stall_and_a_slow_half_is_not() {
         assert!(trial(&[1000.0, 1000.0, 400.0, 1000.0, 1000.0]).failed_by_stalling(0.01));
         assert!(!trial(&[1000.0, 1000.0, 1000.0, 900.0, 900.0]).failed_by_stalling(0.01));
+    }
+
+    #[test]
+    fn one_outage_of_any_length_is_a_stall_if_the_rest_kept_up() {
+        let around = |rate| trial(&[rate, 300.0, 0.0, 0.0, 0.0, 0.0, 0.0, 600.0, rate, rate]);
+        assert!(around(1000.0).failed_by_stalling(0.01));
+        assert!(!around(950.0).failed_by_stalling(0.01));
+        assert!(!trial(&[0.0; 5]).failed_by_stalling(0.01));
+        assert!(!trial(&[1000.0, 0.0, 1000.0, 1000.0, 0.0, 1000.0]).failed_by_stalling(0.01));
     }
 
     #[test]
