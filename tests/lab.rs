@@ -229,7 +229,7 @@ fn bad_flags_are_refused_before_anything_is_built() {
     for (line, expected) in [
         ("lab up a/b", "letters, digits"),
         ("lab up x --rate 0", "--rate"),
-        ("lab up x --rate 1Mpps", "counts bits"),
+        ("lab up x --rate 1Mpps", "give this rate in bits"),
         ("lab up x --rate 5 --queue 2h", "at most 60s"),
         ("lab up x --queue 1s", "--rate"),
         ("lab up x --cpus 0", "--cpus"),
