@@ -113,11 +113,20 @@ pub struct Turn(Rc<Flock<File>>);
 
 /// Waits for the other tests' turns to end. One test may hold several.
 pub fn take_turn() -> Turn {
+    turn(FlockArg::LockExclusive)
+}
+
+/// A turn beside other tests that mostly wait. Labs that this test builds meanwhile share it.
+pub fn share_turn() -> Turn {
+    turn(FlockArg::LockShared)
+}
+
+fn turn(how: FlockArg) -> Turn {
     thread_local!(static HELD: RefCell<Weak<Flock<File>>> = const { RefCell::new(Weak::new()) });
     HELD.with_borrow_mut(|held| {
         let lock = held.upgrade().unwrap_or_else(|| {
             let file = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("packets.lock"));
-            Rc::new(Flock::lock(file.unwrap(), FlockArg::LockExclusive).unwrap())
+            Rc::new(Flock::lock(file.unwrap(), how).unwrap())
         });
         *held = Rc::downgrade(&lock);
         Turn(lock)

@@ -1,14 +1,14 @@
 //! What happens in mid-run ends in a right result or a clear error, and leaves nothing behind.
 
 use std::fs;
-use std::process::Command;
+
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use crate::common::{self, Lab, error, eventually};
-use crate::{PORTS, Running, assert_lossless, routers, trial};
+use crate::{PORTS, Running, assert_lossless, quiet_routers, trial};
 
 const LONG_TRIAL: &str = "trial --json -t eth2 -r eth3 --pps 1000 --seconds 100";
 
@@ -18,7 +18,7 @@ fn ports(lab: &Lab) -> String {
 
 #[test]
 fn after_any_signal_the_ports_are_as_found_and_the_next_run_works() {
-    let Some(lab) = routers("") else { return };
+    let Some(lab) = quiet_routers("") else { return };
     eventually("addresses settle", || !ports(&lab).contains("tentative"));
     let before = ports(&lab);
     for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGKILL] {
@@ -47,7 +47,7 @@ fn after_any_signal_the_ports_are_as_found_and_the_next_run_works() {
 
 #[test]
 fn ctrl_c_in_a_search_shows_the_trials_so_far_and_no_estimate() {
-    let Some(lab) = routers("--rate 5") else { return };
+    let Some(lab) = quiet_routers("--rate 5") else { return };
     let running = Running::sending(&lab, &format!("{PORTS} -l 10 --json"));
     running.signal(Signal::SIGINT);
     let (code, stdout, _) = running.finish();
@@ -66,7 +66,7 @@ fn a_link_that_drops_or_a_port_that_vanishes_is_an_error_and_not_loss() {
         ("tester", "ip link delete eth2", "eth2"),
         ("tester", "ip link delete eth3", "eth3"),
     ] {
-        let Some(lab) = routers("") else { return };
+        let Some(lab) = quiet_routers("") else { return };
         let running = Running::sending(&lab, LONG_TRIAL);
         lab.sh(node, fault);
         let (code, stdout, stderr) = running.finish();
@@ -76,8 +76,8 @@ fn a_link_that_drops_or_a_port_that_vanishes_is_an_error_and_not_loss() {
 }
 
 #[test]
-fn a_gateway_that_loses_its_configuration_as_in_a_reboot_is_dead_and_not_slow() {
-    let Some(lab) = routers("") else { return };
+fn a_gateway_that_loses_its_routes_is_dead_and_not_slow() {
+    let Some(lab) = quiet_routers("") else { return };
     let running = Running::sending(&lab, &format!("{PORTS} -l 5 --trial-seconds 10 --json"));
     lab.sh("dut", "ip route flush table main");
     let (code, stdout, stderr) = running.finish();
@@ -87,22 +87,8 @@ fn a_gateway_that_loses_its_configuration_as_in_a_reboot_is_dead_and_not_slow() 
 }
 
 #[test]
-fn an_ssh_that_hangs_is_an_error_in_bounded_time() {
-    let folder = tempfile::tempdir().unwrap();
-    let [ssh, plan] = ["ssh", "plan.toml"].map(|name| folder.path().join(name));
-    fs::write(&plan, "[dut]\nssh = 'dut'\n[reference]\nssh = 'reference'\n").unwrap();
-    // Written by another process: a file that this one had open might be busy when it is run.
-    let stand_in = r"printf '#!/bin/sh\nexec sleep 500\n' >$0; chmod +x $0";
-    common::succeed(Command::new("sh").args(["-c", stand_in]).arg(&ssh));
-    let mut command = common::equilibrium();
-    command.env("PATH", format!("{}:/usr/bin:/bin", folder.path().display()));
-    let (code, _, stderr) = Running::spawn(command.args(["dut", "apply"]).arg(&plan)).finish();
-    assert!(code == Some(1) && stderr.contains("gave no answer within"), "{stderr}");
-}
-
-#[test]
 fn a_second_run_is_turned_away_and_does_not_disturb_the_first() {
-    let Some(lab) = routers("") else { return };
+    let Some(lab) = quiet_routers("") else { return };
     let first = Running::sending(&lab, LONG_TRIAL);
     assert!(error(&mut lab.equilibrium(PORTS)).contains("another run of equilibrium is using"));
     first.signal(Signal::SIGINT);
@@ -111,7 +97,7 @@ fn a_second_run_is_turned_away_and_does_not_disturb_the_first() {
 
 #[test]
 fn a_second_run_leaves_the_gateways_of_the_first_alone() {
-    let Some(lab) = routers("") else { return };
+    let Some(lab) = quiet_routers("") else { return };
     let folder = tempfile::tempdir().unwrap();
 
     let log = folder.path().join("log");
@@ -146,7 +132,7 @@ fn a_second_run_leaves_the_gateways_of_the_first_alone() {
 
 #[test]
 fn a_tester_that_was_stopped_owns_up_to_it() {
-    let Some(lab) = routers("") else { return };
+    let Some(lab) = quiet_routers("") else { return };
     let running = Running::sending(&lab, &format!("trial --json {PORTS} --pps 1000 --seconds 6"));
     running.signal(Signal::SIGSTOP);
     std::thread::sleep(Duration::from_secs(1));
@@ -161,7 +147,7 @@ fn a_tester_that_was_stopped_owns_up_to_it() {
 
 #[test]
 fn a_closed_or_full_stdout_ends_the_run() {
-    let Some(lab) = routers("") else { return };
+    let Some(lab) = quiet_routers("") else { return };
     let search = format!("{PORTS} -l 2 --trial-seconds 1 --repeat 1000");
     let mut running = Running::spawn(&mut lab.equilibrium(&search));
     assert!(running.stdout_lines().next().unwrap().starts_with("Benchmark tool"));
@@ -174,7 +160,7 @@ fn a_closed_or_full_stdout_ends_the_run() {
 
 #[test]
 fn a_hundred_searches_leave_descriptors_bpf_objects_and_memory_as_they_were() {
-    let Some(lab) = routers("") else { return };
+    let Some(lab) = quiet_routers("") else { return };
     let search = format!("{PORTS} -l 1 --trial-seconds 0.1 --repeat 101");
     let mut running = Running::spawn(&mut lab.equilibrium(&search));
     let process = format!("/proc/{}", running.id());

@@ -28,6 +28,12 @@ fn routers(shape: &str) -> Option<Lab> {
     is_possible.then(|| Lab::up(&test, &format!("--kind router {shape}"))).flatten()
 }
 
+/// The same for a test whose loads are low and whose checks do not depend on timing.
+fn quiet_routers(shape: &str) -> Option<Lab> {
+    let _turn = common::share_turn();
+    routers(shape)
+}
+
 fn trial(lab: &Lab, flags: &str) -> Value {
     common::json(&mut lab.equilibrium(&format!("trial --json {flags}")))
 }

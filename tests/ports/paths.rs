@@ -1,13 +1,13 @@
 //! Finding the gateway, and getting through switches.
 
 use crate::common::{error, json};
-use crate::{PORTS, Running, SWITCH, assert_lossless, counter, routers, trial};
+use crate::{PORTS, Running, SWITCH, assert_lossless, counter, quiet_routers, trial};
 
 const SHORT: &str = "--pps 1000 --seconds 0.5";
 
 #[test]
 fn the_gateway_is_found_by_flag_route_neighbour_or_habit_and_the_choice_is_told() {
-    let Some(lab) = routers("") else { return };
+    let Some(lab) = quiet_routers("") else { return };
     let told = |flags: &str| {
         let (code, _, stderr) =
             Running::spawn(&mut lab.equilibrium(&format!("trial {PORTS} {SHORT} {flags}")))
@@ -35,7 +35,7 @@ fn the_gateway_is_found_by_flag_route_neighbour_or_habit_and_the_choice_is_told(
 
 #[test]
 fn a_gateway_that_asks_for_each_flow_address_is_answered() {
-    let Some(lab) = routers("") else { return };
+    let Some(lab) = quiet_routers("") else { return };
     lab.sh(
         "reference",
         "ip route add 198.19.10.0/24 dev eth0; ip route add 2001:2:0:8010::/64 dev eth0",
@@ -47,7 +47,7 @@ fn a_gateway_that_asks_for_each_flow_address_is_answered() {
 
 #[test]
 fn a_link_and_a_path_that_come_late_are_waited_for() {
-    let Some(lab) = routers("") else { return };
+    let Some(lab) = quiet_routers("") else { return };
     let routes = lab.sh("dut", "ip route show dev eth1 | grep via");
     lab.sh("dut", "ip link set eth0 down; ip route flush dev eth1 scope global");
     let running = Running::spawn(&mut lab.equilibrium(&format!("trial --json {PORTS} {SHORT}")));
@@ -62,7 +62,7 @@ fn a_link_and_a_path_that_come_late_are_waited_for() {
 
 #[test]
 fn learning_frames_keep_a_switch_from_flooding() {
-    let Some(lab) = routers("") else { return };
+    let Some(lab) = quiet_routers("") else { return };
     lab.sh("tester", SWITCH);
     // With a static neighbour and no IPv6, the receive port never has cause to speak.
     lab.sh(
@@ -77,7 +77,7 @@ fn learning_frames_keep_a_switch_from_flooding() {
 
 #[test]
 fn one_port_can_send_and_receive() {
-    let Some(lab) = routers("") else { return };
+    let Some(lab) = quiet_routers("") else { return };
     lab.sh("tester", SWITCH);
     for flags in ["-4", "-6", "--engine packet"] {
         assert_lossless(&trial(&lab, &format!("-t out -r out {flags} {SHORT}")), 500);
@@ -86,7 +86,7 @@ fn one_port_can_send_and_receive() {
 
 #[test]
 fn tagged_frames_cross_a_switch() {
-    let Some(lab) = routers("") else { return };
+    let Some(lab) = quiet_routers("") else { return };
     lab.sh("tester", SWITCH);
     for flags in ["-4", "-6", "--engine packet", "-s 1472"] {
         assert_lossless(
@@ -100,7 +100,7 @@ fn tagged_frames_cross_a_switch() {
 
 #[test]
 fn a_cable_is_not_a_gateway_unless_the_user_says_that_it_bridges() {
-    let Some(lab) = routers("") else { return };
+    let Some(lab) = quiet_routers("") else { return };
     lab.sh(
         "tester",
         "ip link add name near up type veth peer name far address 02:00:00:00:07:07; ip link set far up",
@@ -121,7 +121,7 @@ fn a_cable_is_not_a_gateway_unless_the_user_says_that_it_bridges() {
 
 #[test]
 fn frames_too_large_for_the_path_are_named_with_its_mtu() {
-    let Some(lab) = routers("") else { return };
+    let Some(lab) = quiet_routers("") else { return };
     lab.sh("dut", "ip link set eth1 mtu 1300");
     let refusal = |flags: &str| {
         error(&mut lab.equilibrium(&format!("trial {PORTS} {SHORT} -s 1400 {flags}")))
@@ -133,7 +133,7 @@ fn frames_too_large_for_the_path_are_named_with_its_mtu() {
 
 #[test]
 fn a_gateway_that_knows_the_port_of_an_earlier_run_is_told_the_new_one() {
-    let Some(lab) = routers("") else { return };
+    let Some(lab) = quiet_routers("") else { return };
     for (family, tester) in [("-4", "198.19.0.201"), ("-6", "2001:2:0:8000::201")] {
         let stale = "lladdr 02:00:00:00:07:07 dev eth0 nud reachable";
         lab.sh("reference", &format!("ip neighbour replace {tester} {stale}"));

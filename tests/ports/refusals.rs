@@ -1,7 +1,7 @@
 //! Each thing that stops a run gives one error, with its cause and the next step.
 
 use crate::common::{self, error, json};
-use crate::{PORTS, forward_rule, routers, trial};
+use crate::{PORTS, forward_rule, quiet_routers, trial};
 
 #[test]
 fn nonsense_is_refused_before_any_port_is_touched() {
@@ -29,7 +29,7 @@ fn nonsense_is_refused_before_any_port_is_touched() {
 
 #[test]
 fn a_port_or_path_that_cannot_work_is_named() {
-    let Some(lab) = routers("") else { return };
+    let Some(lab) = quiet_routers("") else { return };
     let refused = |flags: &str, cause: &str| {
         let message = error(&mut lab.equilibrium(&format!("{flags} --wait 1")));
         assert!(message.contains(cause), "{flags}: {message}");
@@ -60,7 +60,7 @@ fn a_port_or_path_that_cannot_work_is_named() {
 #[test]
 fn another_xdp_program_is_named_and_left_in_place() {
     let test = "another_xdp_program_is_named_and_left_in_place";
-    let Some(lab) = routers("").filter(|_| common::have(test, &["clang"])) else { return };
+    let Some(lab) = quiet_routers("").filter(|_| common::have(test, &["clang"])) else { return };
     let folder = tempfile::tempdir().unwrap();
     lab.sh(
         "tester",
@@ -83,7 +83,7 @@ fn another_xdp_program_is_named_and_left_in_place() {
 
 #[test]
 fn a_port_that_the_machine_depends_on_is_not_flooded_unless_forced() {
-    let Some(lab) = routers("") else { return };
+    let Some(lab) = quiet_routers("") else { return };
     let line = format!("trial --json {PORTS} --pps 500 --seconds 0.5");
     lab.sh("tester", "ip address add 198.18.0.201/24 dev eth2");
     assert_eq!(json(&mut lab.equilibrium(&format!("doctor --json {PORTS}")))["format"], 1);
@@ -101,7 +101,7 @@ fn a_port_that_the_machine_depends_on_is_not_flooded_unless_forced() {
 
 #[test]
 fn nor_is_a_port_that_lies_under_the_one_with_the_default_route() {
-    let Some(lab) = routers("") else { return };
+    let Some(lab) = quiet_routers("") else { return };
     let default = |port| format!("ip link set {port} up; ip route replace default dev {port}");
     let refusal = |port| error(&mut lab.equilibrium(&format!("-t {port} -r eth3 --wait 1")));
     lab.sh("tester", "ip link add name near up type veth peer name far");
@@ -115,7 +115,7 @@ fn nor_is_a_port_that_lies_under_the_one_with_the_default_route() {
 
 #[test]
 fn frames_too_small_to_be_timed_are_named_before_the_search() {
-    let Some(lab) = routers("") else { return };
+    let Some(lab) = quiet_routers("") else { return };
     let line = format!("{PORTS} -6 -p -l 2 --trial-seconds 0.5 --latency --json");
     let result = json(&mut lab.equilibrium(&line));
     assert!(result["warnings"][0].as_str().unwrap().contains("18 bytes"), "{result}");
