@@ -50,7 +50,7 @@ echo '== delivered'; grep -Ehs '^Ip: |^Ip6InDelivers' /proc/net/snmp /proc/net/s
 echo '== port'; cat /sys/class/net/{port}/statistics/tx_packets 2>/dev/null || :"
         ),
         Os::FreeBsd => format!(
-            r"echo '== boot'; sysctl -inx kern.boot_id
+            r"echo '== boot'; sysctl -nx kern.boot_id 2>/dev/null || :
 echo '== errors'; netstat -s -p esp 2>/dev/null || :
 echo '== port'; netstat -nI {port} 2>/dev/null | awk '/<Link/ {{ print $(NF - 2) }}'"
         ),

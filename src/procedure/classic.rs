@@ -65,6 +65,7 @@ fn step_through(bench: &mut Bench, found: &mut Findings) -> Result<(), Halt> {
             full: true,
             passed: rate >= trial.load * (1.0 - settings.tolerance)
                 || trial.passes(settings.tolerance),
+            lossless: trial.lost == 0.0,
             fault,
         });
 

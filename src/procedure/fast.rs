@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::bench::{Bench, Halt};
 use super::equilibrium::{Findings, observe};
-use crate::measure::Request;
+use crate::measure::{Outcome, Request};
 use crate::result::Purpose;
 use crate::search::{Fast, Next, Observation};
 use crate::units::Pps;
@@ -62,7 +62,8 @@ fn pursue(
         let trial = Observation { duration, ..observe(&outcome, fault) };
 
         // A search that is not told of a trial asks for it again.
-        let again = repeats < MAX_REPEATS && is_worth_repeating(search, &trial, fault, goal);
+        let again =
+            repeats < MAX_REPEATS && is_worth_repeating(search, &outcome, &trial, fault, goal);
         repeats = if again { repeats + 1 } else { 0 };
         if !again {
             found.trials.push(verdict::Trial {
@@ -70,6 +71,7 @@ fn pursue(
                 forwarded: trial.forwarded,
                 full,
                 passed: trial.passes(settings.tolerance),
+                lossless: trial.lost == 0.0,
                 fault: Fault::of(&outcome, settings.tolerance),
             });
             search.record(trial);
@@ -78,14 +80,21 @@ fn pursue(
 }
 
 /// Whether the tester spoiled `trial` by what may have been a passing hiccup.
-fn is_worth_repeating(search: &Fast, trial: &Observation, fault: Option<Fault>, goal: f64) -> bool {
+fn is_worth_repeating(
+    search: &Fast,
+    outcome: &Outcome,
+    trial: &Observation,
+    fault: Option<Fault>,
+    goal: f64,
+) -> bool {
     let highest =
         |rate: fn(&Observation) -> Pps| search.trials().iter().map(rate).fold(Pps(0.0), Pps::max);
     match fault {
         Some(Fault::Receiver) => trial.load <= highest(|earlier| earlier.forwarded),
         Some(Fault::Generator) => {
             let known_to_reach = trial.asked <= highest(|earlier| earlier.load) * 0.9;
-            known_to_reach || trial.passes(goal) && !search.is_full(trial)
+            let short_and_lossless = !search.is_full(trial) && trial.lost <= goal;
+            known_to_reach || short_and_lossless || verdict::was_held_up(outcome)
         }
         Some(Fault::BackPressure) | None => false,
     }

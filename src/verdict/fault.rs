@@ -23,6 +23,14 @@ pub fn fell_short(outcome: &Outcome) -> bool {
     (outcome.sent as f64 + 2.0) < asked * (1.0 - PACING_ERROR)
 }
 
+/// Whether one stall of the generator, and not its speed, explains most of a shortfall.
+pub fn was_held_up(outcome: &Outcome) -> bool {
+    outcome.directions().filter(|way| fell_short(way)).any(|way| {
+        let missing_ms = (1.0 - way.sent_rate() / way.offered) * way.duration.as_secs_f64() * 1e3;
+        way.tester.longest_stall_ms >= missing_ms / 2.0
+    })
+}
+
 impl Fault {
     /// The fault of a trial, in either direction, that was allowed to lose `goal` of its frames.
     pub fn of(outcome: &Outcome, goal: f64) -> Option<Self> {

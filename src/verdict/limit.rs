@@ -33,6 +33,8 @@ pub struct Trial {
     pub forwarded: Pps,
     pub full: bool,
     pub passed: bool,
+    /// Whether every frame came back, if only late.
+    pub lossless: bool,
     pub fault: Option<Fault>,
 }
 
@@ -40,7 +42,7 @@ pub struct Trial {
 pub fn from_pairs(pairs: &[(Pps, Pps)], estimate: Pps, tolerance: f64, path: &Path) -> Verdict {
     let trial = |&(load, forwarded): &(Pps, Pps)| {
         let passed = forwarded >= load * (1.0 - tolerance);
-        Trial { load, forwarded, full: true, passed, fault: None }
+        Trial { load, forwarded, full: true, passed, lossless: false, fault: None }
     };
     judge(&pairs.iter().map(trial).collect::<Vec<_>>(), estimate, path)
 }
@@ -108,6 +110,14 @@ pub fn judge(trials: &[Trial], estimate: Pps, path: &Path) -> Verdict {
             LimitedBy::Device,
             "The device (the DUT or something behind it) is the limit: above this rate it held the \
              generator back with pause frames; turn flow control off to see its loss."
+                .to_owned(),
+        ),
+        // A generator that catches up sends above its load, which is enough to grow a queue.
+        Some(Some(Fault::Generator)) if failure.is_some_and(|trial| trial.lossless) => (
+            LimitedBy::Unknown,
+            "No limit was shown: the next higher load lost no frame, and only lagged while the \
+             generator was unsteady, so this is a lower bound for the gateway; run again on an idle \
+             tester."
                 .to_owned(),
         ),
         Some(_) if path.tunnel.cipher.is_some_and(|c| on(path.ceiling(c), NEARLY_FULL)) => (
@@ -204,10 +214,12 @@ mod tests {
                 forwarded: Pps(1000.0),
                 full: false,
                 passed: false,
+                lossless: false,
                 fault: None,
             };
             let (load, fault) = (Pps(held), Some(Fault::Generator));
-            let passed = Trial { load, forwarded: load, full: true, passed: true, fault };
+            let passed =
+                Trial { load, forwarded: load, full: true, passed: true, lossless: true, fault };
             judge(&[failed, passed], load, &path).limited_by
         };
         assert_eq!([limit(900.0), limit(995.0)], [LimitedBy::Generator, LimitedBy::Device]);
@@ -229,11 +241,29 @@ mod tests {
             forwarded: Pps(forwarded),
             full: true,
             passed: load == forwarded,
+            lossless: false,
             fault,
         };
         let overrun = trial(3000.0, 2560.0, Some(Fault::Receiver));
         let trials = [trial(2470.0, 2470.0, None), trial(2490.0, 2450.0, None), overrun, overrun];
         assert_eq!(judge(&trials, Pps(2470.0), &path).limited_by, LimitedBy::Receiver);
         assert_eq!(judge(&trials[..3], Pps(2470.0), &path).limited_by, LimitedBy::Device);
+    }
+
+    #[test]
+    fn lag_behind_an_unsteady_generator_is_not_the_devices() {
+        let (frames, tunnel) = (FrameSize::MIN.into(), Tunnel::default());
+        let (family, link) = (Family::Ipv4, Mbps(1000.0));
+        let path = Path { frames: &frames, family, link, tagged: false, tunnel: &tunnel };
+        let load = Pps(1000.0);
+        let passed =
+            Trial { load, forwarded: load, full: true, passed: true, lossless: true, fault: None };
+        let limit = |lossless, fault| {
+            let failed = Trial { load: Pps(1020.0), passed: false, lossless, fault, ..passed };
+            judge(&[passed, failed], load, &path).limited_by
+        };
+        assert_eq!(limit(true, Some(Fault::Generator)), LimitedBy::Unknown);
+        assert_eq!(limit(false, Some(Fault::Generator)), LimitedBy::Device);
+        assert_eq!(limit(true, None), LimitedBy::Device);
     }
 }

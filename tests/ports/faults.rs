@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use crate::common::{self, Lab, error, eventually};
-use crate::{PORTS, Running, assert_lossless, quiet_routers, trial};
+use crate::{PORTS, Running, assert_lossless, counter, quiet_routers, trial};
 
 const LONG_TRIAL: &str = "trial --json -t eth2 -r eth3 --pps 1000 --seconds 100";
 
@@ -143,6 +143,20 @@ fn a_tester_that_was_stopped_owns_up_to_it() {
     assert_eq!(stalled["forwarded_pps"], stalled["sent_pps"]);
     assert!(stalled["longest_stall_ms"].as_f64().unwrap() > 900.0, "{stalled}");
     assert!(stderr.contains("the generator sent only"), "{stderr}");
+}
+
+#[test]
+fn a_search_repeats_the_trial_in_which_the_tester_was_stopped() {
+    let Some(lab) = quiet_routers("") else { return };
+    let running = Running::sending(&lab, &format!("{PORTS} -l 5 --trial-seconds 6 --json"));
+    // Of these frames, the short trial sends 663 and the full one 6,625.
+    eventually("the full trial runs", || counter(&lab, "dut", "eth0", "rx", "packets") > 2500);
+    running.signal(Signal::SIGSTOP);
+    std::thread::sleep(Duration::from_secs(1));
+    running.signal(Signal::SIGCONT);
+    let search: Value = serde_json::from_str(&running.finish().1).unwrap();
+    assert!(search["trials"].to_string().contains(r#""spoiled_by":"generator""#), "{search}");
+    assert_eq!(search["limited_by"], "link", "{search}");
 }
 
 #[test]
