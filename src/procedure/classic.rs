@@ -107,11 +107,19 @@ fn step_through(bench: &mut Bench, found: &mut Findings) -> Result<(), Halt> {
             }
             Some(End::Settled) => {}
         }
-        // Truncation alone lets a path that loses frames at every load seem to pass at a low one,
-        // far below what it forwarded before.
-        if found.trials.iter().any(|trial| trial.passed) || rate >= found.maximum * 0.9 {
-            found.rates.push((settings.tolerance, rate));
+        if !found.trials.iter().any(|trial| trial.passed) {
+            // Truncation alone lets a path that loses frames at every load seem to pass. It gives
+            // itself away by failing at a load that it has been seen to forward.
+            let within_reach = found.maximum * (1.0 + settings.tolerance);
+            if found.trials.iter().any(|trial| trial.load <= within_reach) {
+                return Ok(());
+            }
+            bench.warn(format!(
+                "No trial kept its loss within the tolerance, since steps of one {unit} are too \
+                 coarse for this gateway: the estimate is what it forwarded when overloaded."
+            ));
         }
+        found.rates.push((settings.tolerance, rate));
         return Ok(());
     }
 }

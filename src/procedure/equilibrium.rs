@@ -144,12 +144,18 @@ fn loss_at_every_load(bench: &Bench, found: &Findings) -> String {
     let advice = match lowest.fault {
         _ if lowest.load.0 <= 0.0 => "nothing left the transmit port; run `equilibrium doctor`",
         Some(Fault::Receiver) => "the tester's own receiver dropped them; run `equilibrium doctor`",
+        _ if lowest.forwarded.0 > 0.0
+            && lowest.forwarded >= found.maximum * 0.8
+            && lowest.forwarded < lowest.load * 0.8 =>
+        {
+            "it forwards about as much at every load, and the search goes no lower than this; give a lower -l"
+        }
         _ => {
             "look for a faulty link or a flow with no route or policy, or raise the tolerance with -o"
         }
     };
     format!(
-        "no full trial passed, and even at {}, {} of the frames did not come through: {advice}",
+        "no full trial passed, and even at {}, {} of the load was not forwarded: {advice}",
         bench.frames().mbps(lowest.load),
         percent((1.0 - lowest.forwarded / lowest.load).max(0.0)),
     )

@@ -220,6 +220,24 @@ fn counts_pass_32_bits_after_a_warning() {
 }
 
 #[test]
+fn whole_units_neither_hide_a_slow_gateways_constant_loss_nor_cost_its_estimate() {
+    let lossy = flat(20.0, json!({ "loss": 0.03 }));
+    assert!(common::error(&mut lossy.command("--search classic -l 100")).contains("even at"));
+    let coarse = flat(19.5, json!({})).json("--search classic -l 40");
+    assert!(near(&coarse["equilibrium"]["mbps"], 19.5, 0.001), "{coarse}");
+    assert!(coarse["warnings"][0].as_str().unwrap().contains("too coarse"), "{coarse}");
+}
+
+#[test]
+fn a_gateway_below_the_lowest_load_is_not_called_faulty() {
+    let slow = flat(0.2, json!({}));
+    assert!(
+        common::error(&mut slow.command("-l 10 -s 1400 --trial-seconds 2")).contains("lower -l")
+    );
+    assert!(near(&slow.json("-l 1 -s 1400")["equilibrium"]["mbps"], 0.2, 0.02));
+}
+
+#[test]
 fn with_no_full_pass_there_is_a_reason_and_no_estimate() {
     for (model, flags, reason) in [
         (json!({ "loss": 0.03 }), "", "even at"),
