@@ -130,7 +130,7 @@ pub struct Outcome {
     pub received: u64,
     /// The rate of arrivals in the steady part of the trial. Never above [`Self::sent_rate`].
     ///
-    /// Where a mix lost mostly its large frames, this is in frames of the mean size sent.
+    /// For a mix it follows the bytes that arrived, in frames of the mean size sent.
     pub forwarded: Pps,
     /// Each second of the trial; the last may be a part of one.
     pub seconds: Vec<Second>,

@@ -117,7 +117,8 @@ fn describe(outcome: &Outcome, frames: &FrameMix, counted: bool) -> Vec<String> 
             outcome.received,
             outcome.lost()
         ));
-        lines.push(format!("Forwarded {}", rate(outcome.forwarded)));
+        let mix = if frames.sizes().len() > 1 { ", in frames of the mean size" } else { "" };
+        lines.push(format!("Forwarded {}{mix}", rate(outcome.forwarded)));
     }
     if let Some(latency) = &outcome.latency {
         lines.extend([format!("Latency   {}", text::latency(latency)), text::stamping(latency)]);

@@ -200,8 +200,9 @@ impl<'a> Account<'a> {
         outcome.forwarded = outcome.sent_rate() * self.timeline.forwarded_share(sent, received);
         if received < sent && received > 0 {
             let Stream { frames, flows, .. } = &lane.stream;
-            outcome.forwarded =
+            let by_size =
                 outcome.forwarded * reconcile::size_share(&counts, frames, flows.family());
+            outcome.forwarded = by_size.min(outcome.sent_rate());
         }
         outcome.timeline = self.timeline.into_samples();
         Ok(Run { outcome, counts })

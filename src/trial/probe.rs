@@ -11,7 +11,7 @@ use super::neighbours::Complaints;
 use super::run::Until;
 use crate::console;
 use crate::measure::{Probe, Request};
-use crate::units::{Family, Pps, UDP_HEADER_BYTES};
+use crate::units::{Family, FrameSize, Pps, UDP_HEADER_BYTES};
 
 const LOAD: Pps = Pps(50.0);
 /// Long enough for a slow gateway to answer a frame with DF set.
@@ -31,7 +31,11 @@ impl Tester {
             let (run, complaints) = self.try_lane(&lane, patience.max(SHORTEST))?;
             probe.path_mtu = probe.path_mtu.or(complaints.mtu);
             if run.outcome.received == 0 {
-                probe.failure = Some(self.diagnose(&lane, &run, complaints));
+                let cause = match self.diagnose(&lane, &run, complaints) {
+                    Some(cause) => cause,
+                    None => self.explain_silence(&lane, &run)?,
+                };
+                probe.failure = Some(cause);
             }
             probe.trials.push(run.outcome);
             if probe.failure.is_some() {
@@ -62,14 +66,14 @@ impl Tester {
         Ok((runs.remove(0), self.ports[lane.from].neighbours.complaints()))
     }
 
-    /// Why no frame came back whole, and what to do.
-    fn diagnose(&self, lane: &Lane, run: &Run, complaints: Complaints) -> String {
+    /// Why no frame came back whole, and what to do, if the path gave any sign.
+    fn diagnose(&self, lane: &Lane, run: &Run, complaints: Complaints) -> Option<String> {
         let (to, station) = lane.to.expect("only counted lanes are probed");
-        let (from, to) = (&self.ports[lane.from].name, &self.ports[to].name);
+        let to = &self.ports[to].name;
         let (stream, counts) = (&lane.stream, &run.counts);
         let largest_payload =
             |mtu: u16| mtu.saturating_sub(self.setup.family.header_bytes() + UDP_HEADER_BYTES);
-        if run.outcome.interrupted {
+        Some(if run.outcome.interrupted {
             "interrupted before a frame came back".to_owned()
         } else if let Some(mtu) = complaints.mtu {
             format!(
@@ -102,11 +106,29 @@ impl Tester {
                 station.mac
             )
         } else {
-            format!(
-                "no packet received: {} frames went from {from} to {}, and none came back on {to}: \
-                 check that the gateways forward {} to {}, that their SAs match, and the cabling",
-                run.outcome.sent, stream.hop.to, stream.flows.sources, stream.flows.destinations
-            )
+            return None;
+        })
+    }
+
+    /// Tells a path that drops large frames without a word from one that carries none.
+    fn explain_silence(&mut self, lane: &Lane, run: &Run) -> Result<String> {
+        let (stream, size) = (&lane.stream, lane.stream.frames.largest());
+        let smallest = FrameSize::smallest(self.setup.family);
+        let mut small = lane.clone();
+        small.stream.frames = smallest.into();
+        if size > smallest && self.try_lane(&small, SHORTEST)?.0.outcome.received > 0 {
+            return Ok(format!(
+                "no packet received of {} bytes, though the smallest come through: some link or \
+                 tunnel has too small an MTU, so raise it, or send smaller frames",
+                size.packet_bytes()
+            ));
         }
+        let (to, _) = lane.to.expect("only counted lanes are probed");
+        let (from, to) = (&self.ports[lane.from].name, &self.ports[to].name);
+        Ok(format!(
+            "no packet received: {} frames went from {from} to {}, and none came back on {to}: \
+             check that the gateways forward {} to {}, that their SAs match, and the cabling",
+            run.outcome.sent, stream.hop.to, stream.flows.sources, stream.flows.destinations
+        ))
     }
 }

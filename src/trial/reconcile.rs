@@ -38,13 +38,13 @@ pub fn receive_drops(port: Option<Statistics>, counts: &Counts) -> u64 {
     port.receive_misses + beyond.unwrap_or(port.receive_drops)
 }
 
-/// The mean size of the frames that arrived, as a share of that of the frames sent; at most 1.
+/// The mean size of the frames that arrived, as a share of that of the frames sent.
 ///
 /// A full queue drops the large frames of a mix first, so a count of frames overstates the bits.
 pub fn size_share(counts: &Counts, frames: &FrameMix, family: Family) -> f64 {
     let before_udp = ETHERNET_HEADER_BYTES + family.header_bytes();
     let mean = counts.udp_bytes as f64 / counts.received as f64 + f64::from(before_udp);
-    (mean / frames.mean_bytes()).min(1.0)
+    mean / frames.mean_bytes()
 }
 
 #[cfg(test)]

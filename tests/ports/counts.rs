@@ -155,3 +155,13 @@ fn a_load_beyond_the_generator_reports_what_was_sent_in_the_time_asked_for() {
         stdout.split("frames at ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
     assert!(sent < 2.05, "above the link's rate: {stdout}");
 }
+
+#[test]
+fn a_mix_that_loses_its_small_frames_is_credited_with_the_bytes_that_arrived() {
+    let Some(lab) = routers("") else { return };
+    forward_rule(&lab, "dut", "meta length lt 100 drop");
+    let mixed = trial(&lab, &format!("{PORTS} --imix simple --pps 1200 --seconds 2"));
+    let share = mixed["forwarded_mbps"].as_f64().unwrap() / mixed["sent_mbps"].as_f64().unwrap();
+    // Of each 4,294 bytes, 420 are in small frames.
+    assert!((share - 0.902).abs() < 0.03, "{mixed}");
+}
