@@ -43,6 +43,36 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
+/// A hint, if `text` has a space or quote that word processors and web pages put in.
+pub fn pasted_mark(text: &str) -> &'static str {
+    if text.contains(|letter: char| letter.is_whitespace() && !letter.is_ascii()) {
+        " (it has a non-breaking space: type a plain one)"
+    } else if text.contains(['‘', '’', '“', '”']) {
+        " (it has curly quotes: type straight ones)"
+    } else {
+        ""
+    }
+}
+
+/// A complaint of serde's, without the names of Rust's types.
+pub fn in_plain_words(complaint: &str) -> String {
+    let quotes = if complaint.starts_with("invalid type: string") { " with no quotes" } else { "" };
+    let numbers = [
+        ("a nonzero u16", "a whole number from 1 to 65535"),
+        ("u16", "a whole number up to 65535"),
+        ("u32", "a whole number from 0 up"),
+        ("u64", "a whole number from 0 up"),
+        ("f64", "a number"),
+        ("a boolean", "true or false"),
+    ];
+    numbers.iter().fold(
+        complaint.replace("expected struct", "expected the section"),
+        |text, (name, words)| {
+            text.replace(&format!("expected {name}"), &format!("expected {words}{quotes}"))
+        },
+    )
+}
+
 /// The client's and the server's address in the value of `SSH_CONNECTION`.
 pub fn ssh_connection(text: &str) -> Option<(IpAddr, IpAddr)> {
     let address = |word: usize| {

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGTERM};
 
 static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
@@ -29,10 +29,11 @@ pub fn signal() -> Option<u8> {
 
 /// Fails once a signal has asked us to stop.
 pub fn check() -> Result<()> {
-    if let Some(signal) = signal() {
-        bail!("interrupted by signal {signal}");
+    match signal().map(i32::from) {
+        None => Ok(()),
+        Some(SIGPIPE) => bail!("interrupted, since stdout takes no more"),
+        Some(signal) => bail!("interrupted by signal {signal}"),
     }
-    Ok(())
 }
 
 /// Sleeps for `duration`, or until a signal asks us to stop.

@@ -194,6 +194,10 @@ fn mistakes_in_a_plan_are_named_before_anything_runs() {
         ("sizes = ['64-128']", "range with a step"),
         ("trial_seconds = 0", "line 2"),
         ("repeats = 0", "1 or more"),
+        ("repeats = '3'", "expected a whole number from 0 up with no quotes"),
+        ("repeats\u{a0}= 3", "non-breaking space"),
+        ("title = “tonight”", "curly quotes"),
+        ("sizes_are = 'Frame'\nsearch = 'Classic'\nsizes = [63]", "the size frame-63"),
         ("ciphers = ['null', 'aes-gcm-128']", "how to reach the gateways"),
     ] {
         desk.write("plan.toml", &format!("[sweep]\n{sweep}"));

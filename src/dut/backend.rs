@@ -87,10 +87,9 @@ impl End<'_> {
             Os::FreeBsd => (freebsd::network::changes(self, survey)?, "setkey -FP\nsetkey -F"),
         };
         if flush {
-            changes.push(Change::new(
+            changes.push(Change::lasting(
                 "delete all SAs and policies, which cannot be undone",
                 flush_all,
-                ":",
             ));
         } else {
             survey.refuse_clashes(self)?;

@@ -25,6 +25,11 @@ impl Change {
         Self { description, commands: commands.into(), undo: undo.into() }
     }
 
+    /// A step that is never taken back, and so is not recorded.
+    pub fn lasting(description: &str, commands: &str) -> Self {
+        Self::new(description, commands, "")
+    }
+
     /// Writes `new` to a file of `/proc` or `/sys` that now holds `old`.
     pub fn write(
         description: impl Into<String>,

@@ -36,7 +36,9 @@ pub fn apply(host: &Host, changes: &[Change]) -> Result<()> {
     }
     let mut script = format!("mkdir -p -m 700 {}\n{}{SAVE}", folder(host), lock(host));
     for Change { description, commands, undo } in changes {
-        writeln!(script, "save {}", quote(format!("# {description}\n{undo}")))?;
+        if !undo.is_empty() {
+            writeln!(script, "save {}", quote(format!("# {description}\n{undo}")))?;
+        }
         writeln!(script, "printf '%s\\n' {}", quote(format!("{MARK}{description}")))?;
         writeln!(script, "(\n:\n{commands}\n) >&2")?;
     }

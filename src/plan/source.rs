@@ -21,8 +21,11 @@ impl Source {
 
     pub fn whole<T: DeserializeOwned>(&self) -> Result<T> {
         DeTable::parse(&self.0).map_err(|fault| {
-            let message = format!("this is not valid TOML: {}", fault.message());
-            self.at(fault.span().map(|span| span.start), message)
+            let offset = fault.span().map(|span| span.start);
+            let line =
+                self.0.lines().nth(self.line_of(offset.unwrap_or(0)) - 1).unwrap_or_default();
+            let hint = input::pasted_mark(line);
+            self.at(offset, format!("this is not valid TOML: {}{hint}", fault.message()))
         })?;
         toml::from_str(&self.0).map_err(|fault| self.explain(&fault))
     }
@@ -62,17 +65,18 @@ impl Source {
             Some((number, _)) if number.len() > 18 && message.contains("integer") => {
                 "this number is too large: a key goes in quotes".to_owned()
             }
-            _ => message
-                .replace("expected u32", "expected a whole number from 0 up")
-                .replace("expected struct", "expected the section"),
+            _ => input::in_plain_words(message),
         };
         self.at(fault.span().map(|span| span.start), message)
     }
 
     fn at(&self, offset: Option<usize>, message: impl Display) -> anyhow::Error {
         let Some(offset) = offset else { return anyhow!("{message}") };
-        let line = self.0.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
-        anyhow!("line {line}: {message}")
+        anyhow!("line {}: {message}", self.line_of(offset))
+    }
+
+    fn line_of(&self, offset: usize) -> usize {
+        self.0.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 
 use crate::input;
@@ -83,9 +83,12 @@ impl Model {
         // Serde would also take the fields as a bare list.
         ensure!(
             text.trim_start().starts_with('{'),
-            r#"write a JSON object, like {{"curve_mbps": [[500, 500], [1000, 872]]}}"#
+            r#"write a JSON object, with no title or comment above it, like {{"curve_mbps": [[500, 500], [1000, 872]]}}"#
         );
-        let mut model: Self = serde_json::from_str(text)?;
+        let mut model: Self = serde_json::from_str(text).map_err(|fault| {
+            let line = text.lines().nth(fault.line().saturating_sub(1)).unwrap_or_default();
+            anyhow!("{}{}", input::in_plain_words(&fault.to_string()), input::pasted_mark(line))
+        })?;
         model.check()?;
         model.curve_mbps.sort_by(|a, b| a.0.total_cmp(&b.0));
         Ok(model)

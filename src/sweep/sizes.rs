@@ -6,27 +6,26 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Written;
-use crate::input;
+use crate::input::{self, named_choices};
 use crate::units::{ETHERNET_HEADER_BYTES, Family, FrameMix, FrameSize};
 use crate::wire::mix::{RFC2544_FRAMES, imix, standard_frame};
 
 /// The most sizes in one list.
 const MAX_SIZES: usize = 10_000;
 
-/// What the numbers in a list of sizes count.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum SizeLayer {
-    /// UDP payload, like -s
-    #[default]
-    Payload,
-    /// The IP packet, like an MTU
-    Packet,
-    /// The Ethernet frame with its FCS, like RFC 2544
-    Frame,
-}
+named_choices!(
+    /// What the numbers in a list of sizes count.
+    #[derive(Default)]
+    SizeLayer, "layer", {
+        /// UDP payload, like `-s`.
+        #[default]
+        Payload = "payload",
+        /// The IP packet, like an MTU.
+        Packet = "packet",
+        /// The Ethernet frame with its FCS, like RFC 2544.
+        Frame = "frame",
+    }
+);
 
 /// One entry of a list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,11 +70,8 @@ impl Size {
     /// The size as part of a series' name, which says what it counts.
     pub fn label(self) -> String {
         match self {
-            Self::Exactly(SizeLayer::Payload, bytes) => format!("payload-{bytes}"),
-            Self::Exactly(SizeLayer::Packet, bytes) => format!("packet-{bytes}"),
-            Self::Exactly(SizeLayer::Frame, bytes) | Self::Rfc2544(bytes) => {
-                format!("frame-{bytes}")
-            }
+            Self::Exactly(layer, bytes) => format!("{layer}-{bytes}"),
+            Self::Rfc2544(bytes) => format!("frame-{bytes}"),
             Self::Imix => "imix".to_owned(),
         }
     }

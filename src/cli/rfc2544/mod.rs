@@ -90,12 +90,16 @@ fn show_progress(frames: &FrameMix, event: Event<'_>) {
     if let Event::Finished(trial) = event
         && !matches!(trial.purpose, Purpose::Probe | Purpose::Burst)
     {
+        let purpose = match trial.purpose {
+            Purpose::FrameLoss => "frame-loss".to_owned(),
+            other => format!("{other:?}").to_lowercase(),
+        };
         console::note(format_args!(
-            "{} bytes, {:?} trial: {:.1} s at {}, lost {}",
+            "{} bytes, {purpose} trial: {:.1} s at {}, forwarded {}, lost {}",
             tables::size_name(crate::result::frame_bytes(frames), frames.sizes().len() > 1),
-            trial.purpose,
             trial.seconds,
             trial.sent_mbps,
+            trial.forwarded_mbps,
             percent(trial.loss_ratio())
         ));
     }

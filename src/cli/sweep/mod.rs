@@ -37,8 +37,8 @@ pub struct SweepArgs {
     /// UDP payload, unless --sizes-are says otherwise
     #[arg(long, value_name = "LIST", conflicts_with_all = ["payload", "imix"])]
     sizes: Option<SizeList>,
-    /// What the numbers in --sizes count [default: payload]
-    #[arg(long, value_name = "LAYER", ignore_case = true)]
+    /// What the numbers in --sizes count: UDP payload, IP packets, or frames with FCS [default: payload]
+    #[arg(long, value_name = "payload|packet|frame")]
     sizes_are: Option<SizeLayer>,
     /// How often to measure each series; `compare` wants 3 or more [default: 1]
     #[arg(long, alias = "repeats", value_name = "N")]

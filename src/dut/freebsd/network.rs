@@ -15,7 +15,7 @@ pub fn changes(end: &End, survey: &Survey) -> Result<Vec<Change>> {
     if end.has_sas() {
         // Other SAs may come to need them, and aesni exists on x86 only.
         let load = "kldload -n ipsec\nkldload -n aesni 2>/dev/null || :";
-        changes.push(Change::new("load ipsec and aesni, which stay loaded", load, ":"));
+        changes.push(Change::lasting("load ipsec and aesni, which stay loaded", load));
     }
     for name in end.interfaces() {
         let Some(port) = survey.ports.get(name) else { continue };

@@ -112,7 +112,6 @@ net.inet.ip.redirect: 0
         assert_eq!(
             undo,
             [
-                ":",
                 "ifconfig cxl0 tso4 tso6 lro vlanhwtso",
                 "sysctl net.inet.ip.forwarding=0",
                 "route -q delete -inet -net 198.18.0.0/16 || :",
