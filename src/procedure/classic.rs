@@ -108,15 +108,16 @@ fn step_through(bench: &mut Bench, found: &mut Findings) -> Result<(), Halt> {
             Some(End::Settled) => {}
         }
         if !found.trials.iter().any(|trial| trial.passed) {
-            // Truncation alone lets a path that loses frames at every load seem to pass. It gives
-            // itself away by failing at a load that it has been seen to forward.
-            let within_reach = found.maximum * (1.0 + settings.tolerance);
-            if found.trials.iter().any(|trial| trial.load <= within_reach) {
+            // Truncation alone lets a path that loses frames at every load seem to pass. Far below
+            // what it forwarded before, that is no estimate; near it, published runs have one.
+            if rate < found.maximum * 0.9 {
                 return Ok(());
             }
+            let losses = found.trials.iter().map(|trial| 1.0 - trial.forwarded / trial.load);
             bench.warn(format!(
-                "No trial kept its loss within the tolerance, since steps of one {unit} are too \
-                 coarse for this gateway: the estimate is what it forwarded when overloaded."
+                "No trial kept its loss within the tolerance: the least was {}, which rounding to \
+                 whole {unit} let pass. Check this estimate with --search fast.",
+                verdict::percent(losses.fold(1.0, f64::min))
             ));
         }
         found.rates.push((settings.tolerance, rate));

@@ -220,12 +220,11 @@ fn counts_pass_32_bits_after_a_warning() {
 }
 
 #[test]
-fn whole_units_neither_hide_a_slow_gateways_constant_loss_nor_cost_its_estimate() {
-    let lossy = flat(20.0, json!({ "loss": 0.03 }));
-    assert!(common::error(&mut lossy.command("--search classic -l 100")).contains("even at"));
-    let coarse = flat(19.5, json!({})).json("--search classic -l 40");
-    assert!(near(&coarse["equilibrium"]["mbps"], 19.5, 0.001), "{coarse}");
-    assert!(coarse["warnings"][0].as_str().unwrap().contains("too coarse"), "{coarse}");
+fn loss_that_whole_units_hide_from_the_classic_search_is_named() {
+    let lossy = flat(20.0, json!({ "loss": 0.03 })).json("--search classic -l 100");
+    assert!(lossy["warnings"][0].as_str().unwrap().contains("the least was 3"), "{lossy}");
+    let sound = flat(20.0, json!({})).json("--search classic -l 100");
+    assert_eq!(sound["warnings"], json!([]));
 }
 
 #[test]
