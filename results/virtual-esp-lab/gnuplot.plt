@@ -10,7 +10,7 @@ set grid ytics
 set boxwidth 0.7
 set key below
 # One digit for each series: 1 where the device is not known to be the limit.
-marked = '011000000'
+marked = '010000001'
 is_marked(row) = marked[int(row) + 1:int(row) + 1] eq '1'
 plot 'gnuplot.data' using 0:2:xticlabels(1) with boxes fill empty lc rgb '#0072b2' title 'Limited elsewhere, or not known', \
      '' using 0:(is_marked($0) ? 0 : $2) with boxes fill solid lc rgb '#0072b2' title 'Limited by the device', \
