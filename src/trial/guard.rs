@@ -11,7 +11,6 @@ pub fn refuse_early(side: &Side, frames: &FrameMix, force: bool) -> Result<()> {
     let name = &side.end.port;
     // An engine may know names that the system does not, and reports those that nobody knows.
     let Ok(port) = port::find(name) else { return Ok(()) };
-
     if side.sends
         && !force
         && let Some(lifeline) = gateway::lifeline(&port.carried()?, os::ssh_session())

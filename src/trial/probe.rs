@@ -10,7 +10,7 @@ use super::lane::Lane;
 use super::neighbours::Complaints;
 use super::run::Until;
 use crate::console;
-use crate::measure::{Probe, Request};
+use crate::measure::{Outcome, Probe, Request};
 use crate::units::{Family, FrameSize, Pps, UDP_HEADER_BYTES};
 
 const LOAD: Pps = Pps(50.0);
@@ -30,15 +30,12 @@ impl Tester {
             lane.stream.frames = largest.into();
             let (run, complaints) = self.try_lane(&lane, patience.max(SHORTEST))?;
             probe.path_mtu = probe.path_mtu.or(complaints.mtu);
+            probe.trials.push(run.outcome.clone());
             if run.outcome.received == 0 {
-                let cause = match self.diagnose(&lane, &run, complaints) {
+                probe.failure = Some(match self.diagnose(&lane, &run, complaints) {
                     Some(cause) => cause,
-                    None => self.explain_silence(&lane, &run)?,
-                };
-                probe.failure = Some(cause);
-            }
-            probe.trials.push(run.outcome);
-            if probe.failure.is_some() {
+                    None => self.explain_silence(&lane, &run, &mut probe.trials)?,
+                });
                 break;
             }
             // Fragments of a tunnel are put together again at its far end, where we cannot see.
@@ -111,17 +108,27 @@ impl Tester {
     }
 
     /// Tells a path that drops large frames without a word from one that carries none.
-    fn explain_silence(&mut self, lane: &Lane, run: &Run) -> Result<String> {
+    fn explain_silence(
+        &mut self,
+        lane: &Lane,
+        run: &Run,
+        trials: &mut Vec<Outcome>,
+    ) -> Result<String> {
         let (stream, size) = (&lane.stream, lane.stream.frames.largest());
         let smallest = FrameSize::smallest(self.setup.family);
-        let mut small = lane.clone();
-        small.stream.frames = smallest.into();
-        if size > smallest && self.try_lane(&small, SHORTEST)?.0.outcome.received > 0 {
-            return Ok(format!(
-                "no packet received of {} bytes, though the smallest come through: some link or \
-                 tunnel has too small an MTU, so raise it, or send smaller frames",
-                size.packet_bytes()
-            ));
+        if size > smallest {
+            let mut small = lane.clone();
+            small.stream.frames = smallest.into();
+            let outcome = self.try_lane(&small, SHORTEST)?.0.outcome;
+            let came_through = outcome.received > 0;
+            trials.push(outcome);
+            if came_through {
+                return Ok(format!(
+                    "no packet received of {} bytes, though the smallest come through: some link \
+                     or tunnel has too small an MTU, so raise it, or send smaller frames",
+                    size.packet_bytes()
+                ));
+            }
         }
         let (to, _) = lane.to.expect("only counted lanes are probed");
         let (from, to) = (&self.ports[lane.from].name, &self.ports[to].name);
