@@ -167,8 +167,13 @@ class Bench:
             with rig.cable(far_is_here=True):
                 line = shlex.split(self.ours.counting(60, seconds, pps=500_000))
                 trial = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-                _, status, usage = os.wait4(trial.pid, 0)
-            outcome = f"{usage.ru_maxrss / 1024:.1f} MiB" if status == 0 else "failed"
+                # wait4's figure would include this process's own memory, from before the exec.
+                peak_kib = 0
+                while trial.poll() is None:
+                    status = Path(f"/proc/{trial.pid}/status").read_text()
+                    peak_kib = max([peak_kib, *map(int, re.findall(r"VmHWM:\s*(\d+)", status))])
+                    time.sleep(0.2)
+            outcome = f"{peak_kib / 1024:.1f} MiB" if trial.returncode == 0 else "failed"
             print(f"  {seconds:3} s trial: {outcome}")
 
 
