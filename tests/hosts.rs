@@ -63,7 +63,7 @@ fn the_studys_plan_lists_its_runs() {
 fn mistakes_in_the_plan_are_refused_with_their_line() {
     for (line, advice) in [
         ("sas = [1, 1]", "each once"),
-        ("sas = [0]", "nonzero"),
+        ("sas = [0]", "from 1 to 65535"),
         ("sas = [5000]", "the limit is 2048"),
         ("streams = [200]", "at most 128"),
         ("protocols = ['tpc']", "tcp"),
