@@ -164,16 +164,55 @@ fn remove_policies(end: &End) -> String {
 
 /// Removes what an IKE daemon that failed or died has left of the plan's SAs and policies.
 ///
-/// They were not there before, or the plan would have been refused. One that the daemon takes
-/// away meanwhile makes `ip` fail, which is no fault.
+/// They were not there before, or the plan would have been refused. That check sees ESP alone, so
+/// SAs of other protocols stay. One that the daemon takes away meanwhile makes `ip` fail, which is
+/// no fault.
 pub fn remove_negotiated(end: &End) -> String {
     let ends: String = end.sas().map(|sa| format!("{} {}\n", sa.source, sa.destination)).collect();
     let states = format!(
-        r#"awk '{{ ours[$0] }} END {{ while (("ip -o xfrm state" | getline) > 0) {{ gsub(/\\/, " "); if (($2 " " $4) in ours) print {STATE_REMOVAL} }} }}'"#
+        r#"awk '{{ ours[$0] }} END {{ while (("ip -o xfrm state" | getline) > 0) {{ gsub(/\\/, " "); if ($6 == "esp" && ($2 " " $4) in ours) print {STATE_REMOVAL} }} }}'"#
     );
     format!(
         "{{\n{}}} | ip -force -batch - || :\n{{\n{}}} || :\n",
         feed(&states, &ends),
         remove_policies(end)
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+    use std::process::Command;
+
+    use super::*;
+    use crate::plan::Plan;
+
+    #[test]
+    fn only_esp_between_the_plans_addresses_counts_as_negotiated() {
+        let site = Plan::parse("").unwrap().site();
+        let end = End::new(&site, Role::Dut).unwrap();
+        let sa = end.sas().next().unwrap();
+        let ends = format!("src {} dst {}", sa.source, sa.destination);
+        // An `ip` that lists three SAs, and prints a batch in place of running it.
+        let mock = format!(
+            r#"#!/bin/sh
+case "$*" in
+"-o xfrm state") printf '%s\\\tproto %s spi 0x00000100 reqid 1\n' \
+    '{ends}' ah '{ends}' esp 'src 203.0.113.1 dst 203.0.113.2' esp ;;
+*-batch*) cat ;;
+esac
+"#
+        );
+        let folder = tempfile::tempdir().unwrap();
+        let ip = folder.path().join("ip");
+        std::fs::write(&ip, mock).unwrap();
+        std::fs::set_permissions(&ip, PermissionsExt::from_mode(0o755)).unwrap();
+        let mut shell = Command::new("sh");
+        shell.env("PATH", format!("{}:/usr/bin:/bin", folder.path().display()));
+        let output = shell.args(["-c", &remove_negotiated(&end)]).output().unwrap();
+        assert_eq!(
+            String::from_utf8_lossy(&output.stdout),
+            format!("xfrm state delete {ends} proto esp spi 0x00000100\n")
+        );
+    }
 }
