@@ -4,23 +4,11 @@
 mod common;
 mod results;
 
-use std::process::Command;
-
 use results::Desk;
-
-/// Far below what any of the refused inputs would take.
-const CAPS: &str = "ulimit -v 400000; ulimit -t 60; exec \"$0\" \"$@\"";
-
-fn capped(desk: &Desk, line: &str) -> Command {
-    let mut command = Command::new("sh");
-    command.args(["-c", CAPS, common::BINARY]).args(common::words(line));
-    command.current_dir(desk.path(""));
-    command
-}
 
 #[track_caller]
 fn assert_refused(desk: &Desk, line: &str, cause: &str) {
-    let message = common::error(&mut capped(desk, line));
+    let message = common::error(&mut desk.capped(line));
     assert!(message.contains(cause), "{line:.80}: {message:.300}");
 }
 
@@ -36,7 +24,7 @@ fn files_are_not_read_past_their_limit() {
         file.set_len(1 << 30).unwrap();
     }
     assert_refused(&desk, "report ours", "limit of 65536 KiB");
-    let left_out = capped(&desk, "report theirs --out out").output().unwrap();
+    let left_out = desk.capped("report theirs --out out").output().unwrap();
     assert_eq!(left_out.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&left_out.stderr).contains("limit of 1024 KiB"));
 }
@@ -97,12 +85,12 @@ fn plans_past_their_limit_are_refused() {
 fn the_largest_jobs_fit_the_same_caps() {
     let desk = Desk::new();
     desk.write("sas.toml", "tunnel = { sas = 10000, dual_stack = true }");
-    let rendered = common::succeed(&mut capped(&desk, "dut render sas.toml"));
+    let rendered = common::succeed(&mut desk.capped("dut render sas.toml"));
     assert_eq!(rendered.matches("xfrm state add").count(), 80_000);
-    common::succeed(&mut capped(&desk, "sweep --dry-run --sizes 18-5017/1 --repeat 20"));
+    common::succeed(&mut desk.capped("sweep --dry-run --sizes 18-5017/1 --repeat 20"));
 
     let soak = "soak --simulate model.json --pps 1000 --seconds 31d";
-    assert!(common::succeed(&mut capped(&desk, soak)).contains("Lost 0 of 2678400000 frames"));
+    assert!(common::succeed(&mut desk.capped(soak)).contains("Lost 0 of 2678400000 frames"));
     desk.write("noise.conf", &"a ".repeat(16 << 20));
     assert_refused(&desk, "dut check noise.conf", "line 1");
 }

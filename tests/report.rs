@@ -226,9 +226,7 @@ fn ten_thousand_points_make_a_report_of_bounded_size_within_a_memory_cap() {
     }
     (manifest["series"], manifest["repeats"]) = (json!(names), json!(2));
     desk.write("big/run.json", &manifest.to_string());
-    let mut report = Command::new("sh");
-    report.args(["-c", "ulimit -v 400000; exec \"$0\" report big --json", common::BINARY]);
-    let summary = common::json(report.current_dir(desk.path("")));
+    let summary = common::json(&mut desk.capped("report big --json"));
     assert_eq!(
         (summary["series"].as_array().unwrap().len(), &summary["gaps"]),
         (5000, &Value::Null)

@@ -93,8 +93,8 @@ fn is_worth_repeating(
         Some(Fault::Receiver) => trial.load <= highest(|earlier| earlier.forwarded),
         Some(Fault::Generator) => {
             let known_to_reach = trial.asked <= highest(|earlier| earlier.load) * 0.9;
-            let short_and_lossless = !search.is_full(trial) && trial.lost <= goal;
-            known_to_reach || short_and_lossless || verdict::was_held_up(outcome)
+            let short_but_within_goal = !search.is_full(trial) && trial.lost <= goal;
+            known_to_reach || short_but_within_goal || verdict::was_held_up(outcome)
         }
         Some(Fault::BackPressure) | None => false,
     }

@@ -48,6 +48,15 @@ impl Desk {
         command
     }
 
+    /// The same within 400 MB and 60 s of CPU time: far below what any refused input would take.
+    pub fn capped(&self, line: &str) -> Command {
+        let caps = "ulimit -v 400000; ulimit -t 60; exec \"$0\" \"$@\"";
+        let mut command = Command::new("sh");
+        command.args(["-c", caps, common::BINARY]).args(common::words(line));
+        command.current_dir(self.0.path());
+        command
+    }
+
     /// Runs the binary, which must succeed, and returns its stdout.
     #[track_caller]
     pub fn run(&self, line: &str) -> String {
