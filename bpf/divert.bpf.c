@@ -1,5 +1,6 @@
 // Hands the tunnel's traffic to the AF_XDP socket of its queue; all else goes on to the kernel.
-// That is ESP, alone or in UDP, its fragments, and test frames that were not encrypted.
+// That is ESP, alone or in UDP, its fragments, test frames that were not encrypted, and
+// IKE if the tester negotiates.
 
 #include "tag.h"
 
@@ -7,10 +8,12 @@
 #define UDP 17
 #define ESP 50
 #define IPV6_FRAGMENT 44
+#define IKE_PORT 500
 #define ESP_IN_UDP_PORT 4500
 
 // A trial of this run, whose upper half all its tags have; 0 until the first.
 __u32 trial;
+__u32 takes_ike;
 
 struct {
 	__uint(type, BPF_MAP_TYPE_XSKMAP);
@@ -25,6 +28,10 @@ static __always_inline int is_ours(__u8 protocol, int is_fragment, void *udp, vo
 		return protocol == ESP || protocol == UDP;
 	if (udp + 8 > end)
 		return 0;
+	__u16 port = bpf_ntohs(AT(word16, udp, 2));
+
+	if (takes_ike && (port == IKE_PORT || port == ESP_IN_UDP_PORT))
+		return 1;
 	// The smallest IPv6 test frames are empty.
 	if (AT(word16, udp, 4) == bpf_htons(8))
 		return 1;
@@ -33,7 +40,7 @@ static __always_inline int is_ours(__u8 protocol, int is_fragment, void *udp, vo
 	__u32 first = AT(word32, udp, 8);
 
 	// IKE begins with zeros.
-	if (first && AT(word16, udp, 2) == bpf_htons(ESP_IN_UDP_PORT))
+	if (first && port == ESP_IN_UDP_PORT)
 		return 1;
 	return trial && first >> 16 == trial >> 16;
 }

@@ -1,5 +1,7 @@
 //! What a trial is asked to do and what it saw. Every benchmark is a strategy over [`Measurer`].
 
+pub(crate) mod ike;
+
 use std::time::Duration;
 
 use anyhow::Result;
@@ -81,6 +83,8 @@ pub struct Setup {
     pub timed: bool,
     /// Set if the tester is the far end of the tunnel.
     pub(crate) peer: Option<OwnTunnel>,
+    /// Set if it negotiated that tunnel.
+    pub(crate) ike: Option<ike::Negotiated>,
 }
 
 /// A tunnel that ends in the tester, which so knows all about it.
@@ -101,9 +105,19 @@ impl OwnTunnel {
     /// What to do when SAs that outlive a run no longer work.
     pub const RELOAD: &str = "If its SAs have expired, or their sequence numbers are used up or ahead \
         of the tester's, they must be reloaded on the DUT; after that, run once with --sas-reloaded";
+    /// The same for SAs that the tester negotiated.
+    pub const KEEP_ALIVE: &str = "The negotiated tunnel did not survive. A gateway under overload can \
+        lose its own dead-peer checks, and then drop the tunnel: look in its log, and lower -l or \
+        give those checks more time";
 }
 
 impl Setup {
+    /// What to know about a tunnel that has fallen silent, if the tester is its far end.
+    pub(crate) fn dead_tunnel_advice(&self) -> Option<&'static str> {
+        let reload = self.peer.filter(|own| own.outlives_run).map(|_| OwnTunnel::RELOAD);
+        reload.or(self.ike.as_ref().map(|_| OwnTunnel::KEEP_ALIVE))
+    }
+
     /// One exactly counted flow in the forward direction, on ports of unknown speed.
     pub fn new(family: Family, frames: FrameMix, engine: &str) -> Self {
         Self {
@@ -117,6 +131,7 @@ impl Setup {
             exact: true,
             timed: true,
             peer: None,
+            ike: None,
         }
     }
 }
@@ -204,6 +219,8 @@ pub struct Outcome {
     pub latency: Option<Latency>,
     /// Set if the tester was the far end of the tunnel.
     pub peer: Option<PeerWork>,
+    /// The seconds that had rekeys; none if those are not watched.
+    pub(crate) rekeys: Option<Vec<ike::Rekeys>>,
     /// Whether a signal cut the trial short.
     pub interrupted: bool,
     /// What a hurried trial left out of its wait for missing frames.

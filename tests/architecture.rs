@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
 /// Each has one version for each operating system.
-const PER_SYSTEM: [&str; 4] = ["Interface", "Held", "DemoArgs", "LabArgs"];
+const PER_SYSTEM: [&str; 5] = ["Interface", "Held", "Relay", "DemoArgs", "LabArgs"];
 
 fn sources(path: PathBuf) -> Vec<PathBuf> {
     let is_product = |name: &str| name.ends_with(".rs") && !name.ends_with("tests.rs");

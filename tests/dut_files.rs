@@ -199,8 +199,10 @@ fn every_example_plan_renders() {
         .map(|entry| entry.unwrap().path())
         .filter(|path| path.extension().is_some_and(|kind| kind == "toml"));
     let rendered = plans.map(|plan| succeed(equilibrium().args(["dut", "render"]).arg(plan)));
-    let has_far_end =
-        |text: &String| text.contains("### refendpoint/") != text.contains("### tester/");
+    let has_far_end = |text: &String| {
+        let ends = ["### refendpoint/", "### tester/", "### dut/settings.txt"];
+        ends.iter().filter(|end| text.contains(**end)).count() == 1
+    };
     assert!(rendered.inspect(|text| assert!(has_far_end(text))).count() >= 5);
 }
 

@@ -8,7 +8,8 @@ use anyhow::{Result, anyhow};
 use super::verdict::{Fault, Path, Tunnel, warnings};
 use super::witness::Witness;
 use super::{Event, Settings};
-use crate::measure::{Measurer, Outcome, OwnTunnel, Request, Setup};
+use crate::measure::ike::Negotiated;
+use crate::measure::{Measurer, Outcome, Request, Setup};
 use crate::result::evidence::Evidence;
 use crate::result::{Purpose, TrialRecord};
 use crate::support::interrupt;
@@ -77,6 +78,7 @@ pub struct Record {
     pub trials: Vec<TrialRecord>,
     pub warnings: Vec<String>,
     pub evidence: Option<Evidence>,
+    pub ike: Option<Negotiated>,
     pub halt: Option<Halt>,
 }
 
@@ -191,7 +193,8 @@ impl<'a> Bench<'a> {
             Some(Err(fault)) => halt = halt.or(Some(fault.into())),
             None => {}
         }
-        Record { trials: self.trials, warnings: self.warnings, evidence, halt }
+        let ike = self.setup().ike.clone();
+        Record { trials: self.trials, warnings: self.warnings, evidence, ike, halt }
     }
 
     /// Checks that the path carries the frames, and warns of what is known beforehand.
@@ -250,7 +253,7 @@ impl<'a> Bench<'a> {
         let (load, duration) = (request.load, request.total_duration());
         self.expect_frames(load.0 * duration.as_secs_f64());
         self.tell(Event::Starting { purpose, load, duration, step });
-        let (outcome, ending) = self.watch(request);
+        let (outcome, ending) = self.watch(request, purpose);
         let failure = ending.err().map(|fault| Halt::on_signal().err().unwrap_or(fault.into()));
         let Some(outcome) = outcome else {
             return Err(failure.expect("a trial that did not fail has an outcome"));
@@ -273,18 +276,24 @@ impl<'a> Bench<'a> {
     }
 
     /// Runs a trial between two readings of the gateways. Returns as much of it as there is.
-    fn watch(&mut self, request: &Request) -> (Option<Outcome>, Result<()>) {
+    fn watch(&mut self, request: &Request, purpose: Purpose) -> (Option<Outcome>, Result<()>) {
         let (mut latest, is_exact) = (None, self.setup().exact);
         let ending = (|| {
             if self.measurer.prepare()? {
                 self.witness.iter_mut().for_each(Witness::look_away);
             }
             self.witness.iter_mut().try_for_each(|witness| witness.before(request))?;
+            let must_watch = purpose == Purpose::Soak && self.setup().ike.is_none();
+            let rekeys =
+                self.witness.as_ref().filter(|_| must_watch).and_then(Witness::watch_rekeys);
             let outcome = self.measurer.measure_live(request, &mut |so_far| {
                 (self.recorder)(&self.trials, Some(so_far));
                 latest = Some(so_far.clone());
             })?;
             let outcome = latest.insert(outcome);
+            if let Some((watch, witness)) = rekeys.zip(self.witness.as_ref()) {
+                outcome.rekeys = witness.rekeys(watch, outcome.duration);
+            }
             self.witness.iter_mut().try_for_each(|witness| witness.after(outcome, is_exact))
         })();
         (latest, ending)
@@ -302,8 +311,8 @@ impl<'a> Bench<'a> {
         }
         let (failure, _) = self.probe(self.settings.patience.min(REVIVAL))?;
         Halt::on_signal()?;
-        let outlives_run = self.setup().peer.is_some_and(|own| own.outlives_run);
-        let advice = if outlives_run { format!(". {}", OwnTunnel::RELOAD) } else { String::new() };
+        let advice =
+            self.setup().dead_tunnel_advice().map_or(String::new(), |it| format!(". {it}"));
         failure.map_or(Ok(()), |_| {
             Err(Halt::Stopped(format!(
                 "the tunnel is dead, not slow: after the trial at {} not even a few slow frames \

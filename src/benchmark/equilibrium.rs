@@ -90,10 +90,11 @@ pub fn run(
         }
     }
     let record = bench.finish(ending);
-    let (has_begun, Record { trials, warnings, evidence, halt }) = (record.has_begun(), record);
+    let (has_begun, Record { trials, warnings, evidence, ike, halt }) =
+        (record.has_begun(), record);
     result.reason = halt.as_ref().map(Halt::reason);
     Attempt {
-        data: has_begun.then_some(SearchResult { trials, warnings, evidence, ..result }),
+        data: has_begun.then_some(SearchResult { trials, warnings, evidence, ike, ..result }),
         halt,
     }
 }

@@ -17,6 +17,7 @@ pub mod steady;
 #[cfg(test)]
 mod tests;
 mod transcript;
+pub mod tunnels;
 pub mod verdict;
 pub mod witness;
 

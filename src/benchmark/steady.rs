@@ -8,7 +8,7 @@ use super::bench::{Attempt, Bench, Halt, Keep, Record, Rig};
 use super::verdict::{self, Fault, warnings};
 use super::{Event, Settings};
 use crate::measure::{Outcome, Request, Setup, TesterFaults};
-use crate::result::soak::{Course, SoakResult};
+use crate::result::soak::{Course, MAX_EPISODES, SoakResult};
 use crate::result::trial::TrialResult;
 use crate::result::{self, FORMAT, Purpose, TrialRecord};
 use crate::tester::port::pacer::MAX_DEBT;
@@ -33,6 +33,7 @@ pub fn trial(
         send_only: false,
         reason: None,
         warnings: Vec::new(),
+        ike: setup.ike.clone(),
         evidence: None,
     };
     let mut recorder = |_: &[TrialRecord], running: Option<&Outcome>| {
@@ -56,10 +57,15 @@ pub fn trial(
         if outcome.interrupted { Halt::on_signal() } else { Ok(()) }
     });
     bench.trials.retain(|trial| trial.purpose == Purpose::Full);
-    let Record { mut trials, warnings, evidence, halt } = bench.finish(ending);
+    let Record { mut trials, warnings, evidence, ike, halt } = bench.finish(ending);
     let reason = halt.as_ref().map(Halt::reason);
-    let data =
-        trials.pop().map(|record| TrialResult { reason, warnings, evidence, ..result(record) });
+    let data = trials.pop().map(|record| TrialResult {
+        reason,
+        warnings,
+        evidence,
+        ike,
+        ..result(record)
+    });
     Attempt { data, halt }
 }
 
@@ -81,6 +87,14 @@ pub fn soak(
         warnings: Vec::new(),
         directions: outcome.into_iter().flat_map(Outcome::directions).map(Course::of).collect(),
         trials,
+        rekeys: outcome
+            .iter()
+            .flat_map(|it| &it.rekeys)
+            .flatten()
+            .copied()
+            .take(MAX_EPISODES)
+            .collect(),
+        ike: setup.ike.clone(),
         evidence: None,
     };
     let mut recorder = |trials: &[TrialRecord], running: Option<&Outcome>| {
@@ -102,9 +116,10 @@ pub fn soak(
         explain(way, &setup).into_iter().for_each(|warning| bench.warn(warning));
     }
     let record = bench.finish(ending);
-    let (has_begun, Record { trials, warnings, evidence, halt }) = (record.has_begun(), record);
+    let (has_begun, Record { trials, warnings, evidence, ike, halt }) =
+        (record.has_begun(), record);
     let reason = halt.as_ref().map(Halt::reason);
-    let data = SoakResult { reason, warnings, evidence, ..result(trials, outcome.as_ref()) };
+    let data = SoakResult { reason, warnings, evidence, ike, ..result(trials, outcome.as_ref()) };
     Attempt { data: has_begun.then_some(data), halt }
 }
 

@@ -1,13 +1,17 @@
 //! Reads the gateways before and after each trial.
 
+use std::time::Duration;
+
 use anyhow::Result;
 
 use super::verdict::gateways::{self, TrialReadings};
 use crate::gateway::deploy::Deployment;
 use crate::gateway::readings::Observer;
 use crate::gateway::readings::activity::Activity;
+use crate::gateway::readings::rekeys::RekeyWatch;
 use crate::gateway::readings::snapshot::Snapshot;
-use crate::gateway::{Site, Vpn};
+use crate::gateway::{Os, Site, Vpn};
+use crate::measure::ike::Rekeys;
 use crate::measure::{Outcome, Request};
 use crate::remote::{Access, on_each};
 use crate::result::TrialRecord;
@@ -23,6 +27,8 @@ pub struct Witness<'a> {
     deployment: Option<&'a mut Deployment>,
     observers: Vec<Observer>,
     has_sas: bool,
+    /// Whether an IKE daemon may replace the SAs.
+    may_rekey: bool,
     encryption: Encryption,
     /// The reading that ended the last trial, while it can also begin the next.
     latest: Option<Vec<Snapshot>>,
@@ -43,7 +49,22 @@ impl<'a> Witness<'a> {
             _ => Encryption::NotVerified,
         };
         let (latest, trials, renewals, saw_leak) = (None, Vec::new(), 0, false);
-        Ok(Self { deployment, observers, has_sas, encryption, latest, trials, renewals, saw_leak })
+        let has_daemon = |it: &Observer| {
+            let gateway = site.gateway(it.role);
+            it.os == Os::Linux && (gateway.backend.uses_ike() || gateway.is_observed())
+        };
+        let may_rekey = has_sas && observers.first().is_some_and(has_daemon);
+        Ok(Self {
+            deployment,
+            observers,
+            has_sas,
+            may_rekey,
+            encryption,
+            latest,
+            trials,
+            renewals,
+            saw_leak,
+        })
     }
 
     /// Whether we set up none of the gateways.
@@ -79,6 +100,15 @@ impl<'a> Witness<'a> {
             self.latest = Some(on_each(&self.observers, Observer::snapshot)?);
         }
         Ok(())
+    }
+
+    /// Begins to watch the first gateway for rekeys, if it can have any and can tell.
+    pub fn watch_rekeys(&self) -> Option<RekeyWatch> {
+        self.observers.first().filter(|_| self.may_rekey).and_then(|it| RekeyWatch::start(&it.host))
+    }
+
+    pub fn rekeys(&self, watch: RekeyWatch, duration: Duration) -> Option<Vec<Rekeys>> {
+        watch.finish(&self.observers.first()?.ends, duration)
     }
 
     /// `is_exact` tells whether the outcome's counts are.

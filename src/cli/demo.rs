@@ -10,12 +10,14 @@ use clap::{Arg, Args, Command, CommandFactory};
 use super::lab::{ShapeArgs, start_temporary};
 use super::{Cli, Exit, explain};
 use crate::lab::{Limit, RECEIVE_PORT, Shape, TRANSMIT_PORT};
+use crate::run::ike::LAB_PLAN;
 use crate::support::console;
 
 const EXAMPLES: &str = "\
 Examples:
   equilibrium demo
   equilibrium demo --peer --reverse
+  equilibrium demo --peer --ike
   equilibrium demo --cipher aes-cbc-128-hmac-sha1 -6 -s 1000
   equilibrium demo --kind router --rate 20 --json
   equilibrium demo --tester-nic igb --software newest";
@@ -47,6 +49,7 @@ pub fn run(args: DemoArgs) -> Result<Exit> {
         "a router has no tunnel: leave out --peer or --kind"
     );
     flags.extend(shape.peer.then(|| "--peer".to_owned()));
+    flags.extend(shape.ike.then(|| format!("--plan={LAB_PLAN}")));
     flags.extend(args.search);
     flags.extend(args.json.then(|| "--json".to_owned()));
 

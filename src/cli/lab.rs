@@ -95,6 +95,9 @@ pub struct ShapeArgs {
     /// Have one gateway, whose tunnel port is cabled to the tester's eth3
     #[arg(long)]
     peer: bool,
+    /// That gateway runs strongSwan, and the tester negotiates the tunnel. Both are guests
+    #[arg(long, requires = "peer")]
+    ike: bool,
     /// The tunnel's cipher [default: aes-gcm-128]
     #[arg(long, value_name = "NAME")]
     cipher: Option<Cipher>,
@@ -126,6 +129,9 @@ pub struct ShapeArgs {
     /// Run the tester in a guest with this kernel: debian-12 or newest [default: newest]
     #[arg(long, value_name = "NAME")]
     tester_kernel: Option<Kernel>,
+    /// Run the tester in a guest with these programs: debian-12 or newest [default: debian-12]
+    #[arg(long, value_name = "NAME")]
+    tester_software: Option<Software>,
     /// Run the tester in a guest with this many processors [default: 4]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=16))]
     tester_cpus: Option<u8>,
@@ -143,7 +149,16 @@ impl ShapeArgs {
             queue_seconds: self.queue.as_secs_f64(),
             overhead_bytes: self.overhead,
         });
-        let form = match (self.form, self.software) {
+        ensure!(
+            !self.ike || cipher.is_some_and(|it| it != Cipher::Null),
+            "IKE needs a cipher: leave out --kind and --cipher"
+        );
+        let has_no_ike = self.ike && self.software == Some(Software::Busybox);
+        ensure!(
+            !has_no_ike && self.tester_software != Some(Software::Busybox),
+            "busybox is too small for that: choose debian-12 or newest"
+        );
+        let form = match (self.form, self.software.or(self.ike.then(Software::default))) {
             (Form::Auto, Some(_)) => Form::Qemu,
             (Form::Namespaces, Some(_)) => {
                 bail!("gateways in namespaces run this machine's software: leave out --form")
@@ -151,18 +166,24 @@ impl ShapeArgs {
             (form, _) => form,
         };
         let (software, tester) = (self.software.unwrap_or_default(), self.tester());
-        let Self { queues, cpus, memory: memory_mib, peer, .. } = *self;
-        Ok(Shape { form, cipher, limit, queues, cpus, memory_mib, software, tester, peer })
+        let Self { queues, cpus, memory: memory_mib, peer, ike, .. } = *self;
+        Ok(Shape { form, cipher, limit, queues, cpus, memory_mib, software, tester, peer, ike })
     }
 
     fn tester(&self) -> Option<GuestTester> {
         let Self { tester_nic: nic, tester_kernel: kernel, tester_cpus: cpus, .. } = *self;
-        (nic.is_some() || kernel.is_some() || cpus.is_some()).then(|| GuestTester {
-            nic: nic.unwrap_or(NicModel::Igb),
-            kernel: kernel.unwrap_or(Kernel::Newest),
-            cpus: cpus.unwrap_or(4),
-            kvm: self.form != Form::Emulated,
-        })
+        (nic.is_some()
+            || kernel.is_some()
+            || cpus.is_some()
+            || self.tester_software.is_some()
+            || self.ike)
+            .then(|| GuestTester {
+                nic: nic.unwrap_or(NicModel::Igb),
+                kernel: kernel.unwrap_or(Kernel::Newest),
+                software: self.tester_software.unwrap_or_default(),
+                cpus: cpus.unwrap_or(4),
+                kvm: self.form != Form::Emulated,
+            })
     }
 }
 

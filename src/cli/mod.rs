@@ -20,6 +20,7 @@ mod selftest;
 mod soak;
 mod sweep;
 mod trial;
+mod tunnels;
 
 use std::process::ExitCode;
 
@@ -70,6 +71,7 @@ enum Command {
     Report(report::ReportArgs),
     Compare(compare::CompareArgs),
     Hosts(hosts::HostsArgs),
+    Tunnels(tunnels::TunnelsArgs),
     #[command(hide = true)]
     Manual(manual::ManualArgs),
 }
@@ -100,6 +102,7 @@ fn run(cli: Cli) -> Result<Exit> {
         Some(Command::Report(args)) => report::run(args),
         Some(Command::Compare(args)) => compare::run(args),
         Some(Command::Hosts(args)) => hosts::run(args),
+        Some(Command::Tunnels(args)) => tunnels::run(args),
         Some(Command::Manual(args)) => manual::run(args),
     }
 }

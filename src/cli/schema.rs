@@ -14,6 +14,7 @@ use crate::result::soak::SoakResult;
 use crate::result::stamp::Stamped;
 use crate::result::store::{Manifest, Measurement, Point};
 use crate::result::trial::TrialResult;
+use crate::result::tunnels::{TunnelResult, TunnelResults};
 
 /// What `lab list --json` prints.
 #[derive(serde::Serialize, schemars::JsonSchema)]
@@ -37,12 +38,14 @@ pub fn of_all() -> Value {
         Point<SoakResult>,
         Point<Rfc2544Result>,
         Point<SelfTest>,
+        Point<TunnelResult>,
         Stamped<SearchResult>,
         Stamped<HostsResults>,
         Stamped<TrialResult>,
         Stamped<SoakResult>,
         Stamped<Rfc2544Result>,
         Stamped<SelfTest>,
+        Stamped<TunnelResults>,
         Stamped<Summary>,
         Stamped<Comparison>,
         Stamped<Diagnosis>,

@@ -85,7 +85,12 @@ impl End<'_> {
 
     /// The files that set it up by hand.
     pub fn files(&self, keys: &Keys) -> Result<ConfFiles> {
-        Ok([self.kind().files(self, keys)?, self.platform().files(self)?].concat())
+        Ok([self.vpn_files(keys)?, self.platform().files(self)?].concat())
+    }
+
+    /// The same without its addresses and routes.
+    pub fn vpn_files(&self, keys: &Keys) -> Result<ConfFiles> {
+        self.kind().files(self, keys)
     }
 
     /// Looks at the gateway, and changes nothing.
@@ -121,7 +126,7 @@ impl End<'_> {
     }
 
     pub fn initiate(&self) -> Option<String> {
-        self.kind().initiate(self)
+        self.kind().initiate(self).filter(|_| self.site.dialled().is_none())
     }
 
     pub fn retire(&self, keys: &Keys) -> Option<String> {

@@ -81,7 +81,9 @@ impl Deployment {
 
     /// Call before sending up to `packets` more. Returns whether the SAs had to be renewed.
     pub fn make_room(&mut self, packets: u64) -> Result<bool> {
-        let spent = self.sequence.reserve(&self.site.tunnel, packets)?;
+        // The tester rekeys its own tunnels in time.
+        let spent =
+            self.site.dialled().is_none() && self.sequence.reserve(&self.site.tunnel, packets)?;
         if spent {
             self.keys = renew(&self.site)?;
             self.keyring.take().map_or(Ok(()), |keyring| self.share_sas(keyring))?;
@@ -152,6 +154,10 @@ pub fn preview(site: &Site, options: ApplyOptions) -> Result<Steps<Change>> {
 
 /// Replaces the SAs of a plan in force with fresh ones on both ends, whose counters start at 0.
 pub fn renew(site: &Site) -> Result<Keys> {
+    ensure!(
+        site.dialled().is_none(),
+        "each run negotiates this plan's SAs anew, so there are none to renew"
+    );
     ensure!(
         site.hosts().len() == 2 - usize::from(site.peer) || site.dut.backend.uses_ike(),
         "manual SAs must be renewed on both gateways: say how to reach each in the plan, or set tunnel.esn"
@@ -258,7 +264,7 @@ fn await_sas(site: &Site) -> Result<()> {
     let wait = |end: &End, host: &Host| {
         let backend = end.gateway.backend;
         let (mut fewest, mut last_progress) = (usize::MAX, Instant::now());
-        if backend == Backend::Xfrm {
+        if backend == Backend::Xfrm || site.dialled().is_some() {
             return Ok(());
         }
         loop {
@@ -277,7 +283,7 @@ fn await_sas(site: &Site) -> Result<()> {
                      have {}, that the gateways reach each other, and their logs{firewalls}",
                     end.sas().count(),
                     host.label,
-                    end.tunnel.cipher
+                    end.esp_name()
                 );
             }
             interrupt::sleep(Duration::from_millis(500));

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use anyhow::Result;
 use ipnet::IpNet;
 
+use super::ike::IkePlan;
 use super::{Gateway, Mode, Pair, Role, Routing, Site, TunnelPlan, Vpn};
 use crate::units::Family;
 use crate::wire::mac::Mac;
@@ -82,6 +83,30 @@ impl<'a> End<'a> {
         })
     }
 
+    /// The plan's `[ike]`, or the defaults.
+    pub fn ike(&self) -> IkePlan {
+        self.site.ike.clone().unwrap_or_default()
+    }
+
+    /// What messages call the SAs' algorithms.
+    pub fn esp_name(&self) -> String {
+        self.ike().esp_proposals.map_or(self.tunnel.cipher.to_string(), String::from)
+    }
+
+    /// Its own identity for IKE and its peer's, which by default are their addresses.
+    pub fn identities(&self, pair: &Pair) -> [String; 2] {
+        let named = self
+            .site
+            .dialled()
+            .map_or([None; 2], |ike| [ike.gateway_identity.as_ref(), ike.identity.as_ref()]);
+        let named = [self.role.pick(named), self.role.peer().pick(named)];
+        [0, 1].map(|at| {
+            named[at].map_or([pair.local, pair.remote][at].to_string(), |it| {
+                it.of(pair.index % self.tunnel.sas)
+            })
+        })
+    }
+
     pub fn clear_interface(&self) -> &str {
         self.gateway.clear_interface.as_deref().unwrap_or(UNNAMED_CLEAR)
     }
@@ -118,7 +143,7 @@ impl<'a> End<'a> {
     }
 
     fn has_endpoints(&self) -> bool {
-        self.tunnel.sas > 1 && (self.has_sas() || self.tunnel.mode == Mode::Transport)
+        self.site.has_endpoints() && (self.has_sas() || self.tunnel.mode == Mode::Transport)
     }
 
     /// Its addresses, each with its port.
@@ -131,6 +156,7 @@ impl<'a> End<'a> {
         let link = self.link_families().into_iter().map(|family| own(family).tunnel);
         let endpoints = (self.pairs.iter())
             .filter(|_| self.has_endpoints() && !self.kind().owns_endpoints_by_route(self))
+            .filter(|_| self.site.dialled().is_none())
             .map(|pair| IpNet::from(pair.local));
         clear
             .chain(link.chain(endpoints).map(|address| (self.tunnel_interface(), address)))

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 use sha2::{Digest, Sha512};
 
 /// Key material. It cannot be serialised, and prints as `(key)`.
@@ -16,18 +16,45 @@ impl TryFrom<String> for Secret {
     type Error = anyhow::Error;
 
     fn try_from(text: String) -> Result<Self> {
+        Self::read(text, 12)
+    }
+}
+
+impl Secret {
+    fn read(text: String, least_bytes: usize) -> Result<Self> {
         let bytes = match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
             Some(digits) => hex::decode(digits)
                 .ok()
                 .context("a key that starts with 0x must go on in pairs of hex digits")?,
             None => text.into_bytes(),
         };
-        ensure!((12..=256).contains(&bytes.len()), "a key must have 12 to 256 bytes");
+        ensure!(
+            (least_bytes..=256).contains(&bytes.len()),
+            "a key must have {least_bytes} to 256 bytes"
+        );
         Ok(Self(bytes))
     }
-}
 
-impl Secret {
+    /// For a key that a gateway already has.
+    pub(super) fn of_any_length<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Option<Self>, D::Error> {
+        // serde's own message would quote it.
+        let text =
+            String::deserialize(from).map_err(|_| de::Error::custom("a key goes in quotes"))?;
+        Self::read(text, 1).map(Some).map_err(de::Error::custom)
+    }
+
+    pub fn random() -> Result<Self> {
+        let mut bytes = vec![0; 32];
+        getrandom::fill(&mut bytes).map_err(|fault| anyhow!("cannot draw random keys: {fault}"))?;
+        Ok(Self(bytes))
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     pub fn length(&self) -> usize {
         self.0.len()
     }
@@ -41,16 +68,14 @@ impl fmt::Debug for Secret {
 
 /// The source of the keys of one set-up.
 pub struct Keys {
-    seed: [u8; 32],
+    seed: Secret,
     tunnel: super::TunnelPlan,
 }
 
 impl Keys {
     /// Takes the keys that `tunnel` gives, and draws the others afresh.
     pub fn draw(tunnel: &super::TunnelPlan) -> Result<Self> {
-        let mut seed = [0; 32];
-        getrandom::fill(&mut seed).map_err(|fault| anyhow!("cannot draw random keys: {fault}"))?;
-        Ok(Self { seed, tunnel: tunnel.clone() })
+        Ok(Self { seed: Secret::random()?, tunnel: tunnel.clone() })
     }
 
     /// The encryption key and the integrity key of an SA.
@@ -75,9 +100,16 @@ impl Keys {
         in_hex(&self.key(self.tunnel.psk.as_ref(), b'p', 0, 32))
     }
 
+    /// The same as text, if it is that.
+    pub fn psk_as_typed(&self) -> String {
+        let text = self.tunnel.psk.as_ref().and_then(|key| str::from_utf8(&key.0).ok());
+        text.filter(|text| !text.contains(char::is_control))
+            .map_or_else(|| self.psk(), str::to_owned)
+    }
+
     fn key(&self, given: Option<&Secret>, purpose: u8, spi: u32, length: usize) -> Vec<u8> {
         let drawn = Sha512::new()
-            .chain_update(self.seed)
+            .chain_update(&self.seed.0)
             .chain_update([purpose])
             .chain_update(spi.to_be_bytes())
             .finalize();

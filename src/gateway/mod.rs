@@ -5,6 +5,7 @@ pub mod deploy;
 mod end;
 mod freebsd;
 pub mod hooks;
+pub mod ike;
 pub mod installed;
 mod keys;
 mod linux;
@@ -24,7 +25,7 @@ pub use crate::wire::esp::Mode;
 pub use end::{End, UNNAMED_CLEAR, UNNAMED_TUNNEL};
 pub use freebsd::MAX_INTERFACES;
 pub use installed::InstalledSa;
-pub use keys::Keys;
+pub use keys::{Keys, Secret};
 #[cfg(target_os = "linux")]
 pub use linux::xfrm;
 pub use section::{Backend, Gateway, Observe, Os, Role};

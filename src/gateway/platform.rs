@@ -55,6 +55,8 @@ pub struct Commands {
     pub queues: &'static str,
     /// Prints the cores, and the queues and interrupts of the ports `$@`.
     pub tuning: &'static str,
+    /// Prints the bytes of memory that are in use.
+    pub memory: &'static str,
     /// Prints each TCP port that is listened on, between spaces.
     pub listening: &'static str,
     /// Runs a program, given a list of CPUs before it.

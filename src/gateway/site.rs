@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use ipnet::IpNet;
 
 use super::hooks::Hooks;
+use super::ike::{IkeIdentity, IkePlan};
 use super::section::Addresses;
 use super::tuning::PinningPlan;
 use super::{Gateway, Mode, Role, SaAddresses, TunnelPlan, Vpn, spread};
@@ -27,6 +28,7 @@ pub struct Site {
     pub pinning: Option<PinningPlan>,
     /// Whether the tester stands in for the reference endpoint.
     pub peer: bool,
+    pub ike: Option<IkePlan>,
 }
 
 /// An SA in each direction, as one gateway sees them.
@@ -78,6 +80,18 @@ impl Site {
         !self.hosts().is_empty() || self.hooks.tester.is_set()
     }
 
+    /// Set if the tester negotiates the tunnels.
+    pub fn dialled(&self) -> Option<&IkePlan> {
+        self.ike.as_ref().filter(|_| self.peer && self.tunnel.vpn == Vpn::Ipsec)
+    }
+
+    /// Whether each pair of SAs has an address and a network of its own. With a numbered identity,
+    /// the first tunnel is the same whatever their number.
+    pub fn has_endpoints(&self) -> bool {
+        let identity = self.dialled().and_then(|ike| ike.identity.as_ref());
+        self.tunnel.sas > 1 || identity.is_some_and(IkeIdentity::is_numbered)
+    }
+
     pub fn addresses(&self, role: Role, family: Family) -> Addresses {
         self.gateway(role).addresses(role, family)
     }
@@ -98,7 +112,7 @@ impl Site {
                 let ends = endpoints.each_ref().map(|addresses| addresses[nth as usize]);
                 let networks = match mode {
                     Mode::Transport => ends.map(IpNet::from),
-                    Mode::Tunnel if sas == 1 => networks,
+                    Mode::Tunnel if !self.has_endpoints() => networks,
                     Mode::Tunnel => [networks[0], destinations.nth(nth).into()],
                 };
                 let to_dut = FIRST_SPI + 4 * nth + if family == Family::Ipv6 { 2 } else { 0 };
@@ -124,13 +138,21 @@ impl Site {
     fn flows_of(&self, family: Family) -> Result<Flows> {
         let usual = Flows::bsdrp(family);
         let (sources, destinations) = match self.tunnel.sas {
-            1 => (usual.sources.count(), usual.destinations.count()),
+            _ if !self.has_endpoints() => (usual.sources.count(), usual.destinations.count()),
             sas => (usual.count().div_ceil(sas.max(1)).min(usual.sources.count()), sas),
         };
-        let sources = self.flow_addresses(Role::Dut, usual.sources.first(), sources)?;
-        let destinations =
-            self.flow_addresses(Role::Reference, usual.destinations.first(), destinations)?;
-        Flows { sources, destinations, ..usual }.checked()
+        let mut sources = self.flow_addresses(Role::Dut, usual.sources.first(), sources);
+        let mut destinations =
+            self.flow_addresses(Role::Reference, usual.destinations.first(), destinations);
+        // A gateway that is measured as it is may have only its link behind it, and grant one address.
+        if self.dialled().is_some() {
+            let [dut, own] = Role::BOTH.map(|role| self.addresses(role, family));
+            sources = sources.or_else(|_| AddressRange::new(dut.tester, 1));
+            if let Some(host) = own.network.hosts().next_back().filter(|_| !self.has_endpoints()) {
+                destinations = destinations.or_else(|_| AddressRange::new(host, 1));
+            }
+        }
+        Flows { sources: sources?, destinations: destinations?, ..usual }.checked()
     }
 
     /// `count` addresses behind `role` that it routes to the tester: from `usual` if they fit.
@@ -139,12 +161,18 @@ impl Site {
         let fits = |range: &AddressRange| {
             let (first, last) = (range.first(), range.nth(count - 1));
             let apart = |link: IpNet| last < link.network() || link.broadcast() < first;
-            network.contains(&first) && network.contains(&last) && apart(clear) && apart(tunnel)
+            let has_clear_link = role == Role::Dut || self.dialled().is_none();
+            network.contains(&first)
+                && network.contains(&last)
+                && (!has_clear_link || apart(clear))
+                && apart(tunnel)
         };
         let starts =
             [usual, after(network.network()), after(clear.broadcast()), after(tunnel.broadcast())];
-        let mut ranges =
-            starts.into_iter().filter_map(|first| AddressRange::new(first, count).ok());
+        // A gateway that was set up for many tunnels must suit any smaller number too.
+        let is_fixed = role == Role::Reference && self.dialled().is_some() && self.has_endpoints();
+        let starts = if is_fixed { &starts[1..2] } else { &starts[..] };
+        let mut ranges = starts.iter().filter_map(|&first| AddressRange::new(first, count).ok());
         ranges.find(fits).ok_or_else(|| {
             anyhow::anyhow!(
                 "the network {network} of {} has no room for {count} test addresses beside its \
@@ -169,17 +197,22 @@ impl Site {
     /// The addresses at the DUT's end of the SAs, and those at the other.
     fn endpoints(&self, outer: Family) -> Result<[Vec<IpAddr>; 2]> {
         let (own, sas) = (Role::BOTH.map(|role| self.addresses(role, outer)), self.tunnel.sas);
-        if sas == 1 {
+        if !self.has_endpoints() {
             return Ok(own.map(|own| vec![own.tunnel.addr()]));
         }
         let prefixes = own.map(|own| own.endpoints);
-        for (role, prefix) in Role::BOTH.into_iter().zip(prefixes) {
+        let shares_dut_address = self.dialled().is_some();
+        for (role, prefix) in Role::BOTH.into_iter().zip(prefixes).skip(shares_dut_address.into()) {
             let host_bits = (prefix.max_prefix_len() - prefix.prefix_len()).min(32);
             ensure!(
                 u64::from(sas) + 2 <= 1 << host_bits,
                 "the endpoints {prefix} of {} have no room for {sas} SAs: widen them",
                 role.label()
             );
+        }
+        if shares_dut_address {
+            let testers = (1..=sas).map(|offset| spread::address(prefixes[1], offset));
+            return Ok([vec![own[0].tunnel.addr(); sas as usize], testers.collect()]);
         }
         Ok(Role::BOTH.map(|role| {
             let offsets = match self.sa_addresses() {

@@ -32,7 +32,8 @@ use crate::wire::esp::Cipher;
 use crate::wire::flows::{AddressRange, Flows, PortRange};
 use crate::wire::mac::Mac;
 use crate::wire::mix;
-use crate::wire::peer::{Carriage, Protection, SaTable, Unsealer, Workspace};
+use crate::wire::peer::ike::IkeDatagram;
+use crate::wire::peer::{Carriage, Negotiating, Protection, SaTable, Unsealer, Workspace};
 use crate::wire::stream::Stream;
 use crate::wire::tally::{Counts, Expectation, Tally};
 
@@ -85,7 +86,7 @@ fn esp(mut bytes: &[u8]) {
             let carriage = Carriage::new(table.into(), &stream.flows.reversed(), 1500, None);
             let overhear = Box::new(|frame: &[u8]| _ = Message::parse(frame));
             let expected = Expectation::new(&stream, TRIAL, Pps(1e6), stream.hop.to, true);
-            (Unsealer::new(&carriage.expect("one SA").into(), overhear), Tally::new(expected))
+            (Unsealer::new(&carriage.expect("one SA"), overhear), Tally::new(expected))
         };
         // With no cipher, the fuzzer's bytes reach the code behind decryption too.
         Vec::from(
@@ -99,10 +100,15 @@ fn esp(mut bytes: &[u8]) {
             .map(tunnel),
         )
     });
+    let relay = Box::new(|it: &IkeDatagram| _ = (it.message(), it.packet()));
+    let own_addresses = [[10, 2, 0, 1].into()].into_iter().collect();
+    let negotiating = Negotiating { succession: Default::default(), own_addresses, relay };
+    let dialling = Unsealer::negotiated(negotiating, Family::Ipv4, Box::new(|_| {}));
     let mut workspaces = Vec::from_iter(TUNNELS.iter().map(|_| Workspace::default()));
     while let Some((&length, rest)) = bytes.split_first_chunk() {
         let frame;
         (frame, bytes) = rest.split_at(rest.len().min(u16::from_be_bytes(length).into()));
+        dialling.count(&[frame], None, (&mut Counts::default(), &mut workspaces[0]), |_, _, _| {});
         for ((unsealer, tally), work) in TUNNELS.iter().zip(&mut workspaces) {
             unsealer.count(&[frame], Some(tally), (&mut Counts::default(), work), |_, _, _| {});
         }

@@ -49,7 +49,7 @@ pub fn settle(mut shape: Shape) -> Result<(Shape, Images)> {
         }
     }
     if let Some(tester) = &mut shape.tester {
-        let image = images.tester.insert(Image::for_tester(tester.kernel)?);
+        let image = images.tester.insert(Image::for_tester(tester)?);
         tester.kvm = tester.kvm && guest::kvm_boots(image)?;
     }
     Ok((shape, images))

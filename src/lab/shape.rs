@@ -82,6 +82,8 @@ named_choices!(
 pub struct GuestTester {
     pub nic: NicModel,
     pub kernel: Kernel,
+    #[serde(default)]
+    pub software: Software,
     pub cpus: u8,
     /// Until the lab runs, whether KVM may be tried.
     pub kvm: bool,
@@ -148,6 +150,9 @@ pub struct Shape {
     /// Whether the DUT's tunnel port is cabled to the tester, with no reference endpoint.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub peer: bool,
+    /// Whether that DUT has no SAs, and waits for IKE.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ike: bool,
 }
 
 impl Shape {
@@ -181,6 +186,9 @@ impl Shape {
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.cipher {
+            Some(cipher) if self.ike => {
+                write!(f, "a Linux gateway with strongSwan ({cipher}), for the tester to dial")?
+            }
             Some(cipher) if self.peer => {
                 write!(f, "an ESP tunnel ({cipher}) from the tester to a Linux gateway")?
             }
@@ -204,7 +212,7 @@ impl fmt::Display for Shape {
                 write!(f, " and {} bytes of overhead a frame", limit.overhead_bytes)?;
             }
         }
-        if let Some(GuestTester { nic, kernel, cpus, kvm }) = self.tester {
+        if let Some(GuestTester { nic, kernel, cpus, kvm, .. }) = self.tester {
             let guest = if kvm { "a KVM guest" } else { "an emulated guest" };
             write!(f, "; the tester is {guest} (NIC {nic}, kernel {kernel}, CPUs {cpus})")?;
         }

@@ -1,4 +1,4 @@
-//! The system's programs that a lab is built with.
+//! The system's programs that a lab, or the tester's IKE, is built with.
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -26,6 +26,7 @@ pub const IP: Tool = Tool { name: "ip", package: "iproute2" };
 pub const LDD: Tool = Tool { name: "ldd", package: "libc-bin" };
 pub const MKE2FS: Tool = Tool { name: "mke2fs", package: "e2fsprogs" };
 pub const MODPROBE: Tool = Tool { name: "modprobe", package: "kmod" };
+pub const MOUNT: Tool = Tool { name: "mount", package: "mount" };
 pub const QEMU: Tool = Tool { name: "qemu-system-x86_64", package: "qemu-system-x86" };
 pub const SETPRIV: Tool = Tool { name: "setpriv", package: "util-linux" };
 pub const SH: Tool = Tool { name: "sh", package: "dash" };
@@ -63,8 +64,12 @@ pub fn search_path() -> OsString {
     path
 }
 
-/// Names all that is missing at once, so that one install is enough.
 pub fn require(tools: &[Tool]) -> Result<()> {
+    require_for("this lab", tools)
+}
+
+/// Names all that is missing at once, so that one install is enough.
+pub fn require_for(purpose: &str, tools: &[Tool]) -> Result<()> {
     let (names, mut packages): (Vec<_>, Vec<_>) = tools
         .iter()
         .filter(|tool| tool.path().is_none())
@@ -73,7 +78,7 @@ pub fn require(tools: &[Tool]) -> Result<()> {
     packages.dedup();
     ensure!(
         names.is_empty(),
-        "this lab needs {}; on Debian or Ubuntu, run: sudo apt-get install {}",
+        "{purpose} needs {}; on Debian or Ubuntu, run: sudo apt-get install {}",
         names.join(", "),
         packages.join(" ")
     );

@@ -14,6 +14,7 @@ mod series;
 mod single;
 pub mod source;
 pub mod text;
+pub mod tunnels;
 
 pub use chart::{Bar, BarChart, Chart, Line, LineChart, Mark, StackChart};
 pub use document::{Document, Table, one_line, some, some_parted_by};

@@ -3,9 +3,12 @@
 use anyhow::Result;
 
 use super::gateway::{condition, configuration};
-use super::{Document, Line, LineChart, Mark, Report, Reportable, Series, Table, figure, text};
+use super::{
+    Document, Line, LineChart, Mark, Report, Reportable, Series, Table, figure, some, text,
+};
 use crate::benchmark::verdict::percent;
 use crate::measure::Direction;
+use crate::measure::ike::Negotiated;
 use crate::result::evidence::Evidence;
 use crate::result::selftest::SelfTest;
 use crate::result::soak::{self, Course, SoakResult};
@@ -37,6 +40,7 @@ struct Sheet<'a> {
     reason: Option<&'a String>,
     warnings: &'a [String],
     evidence: Option<&'a Evidence>,
+    ike: Option<&'a Negotiated>,
     chart: Option<LineChart>,
     series: Vec<Series>,
 }
@@ -46,6 +50,7 @@ fn report<'a, T>(stored: &'a Stored<T>, sheet: fn(&'a T) -> Sheet<'a>) -> Result
     let reason = stored.points.iter().find_map(|point| point.error.as_ref()).or(sheet.reason);
     let ending = reason.map(|reason| format!("It ended early: {reason}"));
     let gaps = Vec::from_iter(ending.into_iter().chain(stored.left_out.iter().cloned()));
+    sheet.lines.splice(..0, sheet.ike.into_iter().flat_map(text::negotiated));
     sheet.lines.extend(sheet.evidence.into_iter().flat_map(text::evidence));
     let (mut document, text) = (Document::new(sheet.title), sheet.lines.join("\n"));
     document.warnings([&gaps, sheet.warnings].concat());
@@ -97,6 +102,7 @@ impl Reportable for TrialResult {
                 reason: trial.reason.as_ref(),
                 warnings: &trial.warnings,
                 evidence: trial.evidence.as_ref(),
+                ike: trial.ike.as_ref(),
                 series: ways()
                     .map(|way| rate_series("trial", trial.frame_bytes, way, is_counted))
                     .collect(),
@@ -136,10 +142,15 @@ impl Reportable for SoakResult {
             let lines = |(way, course)| soak_lines(soak.frame_bytes, way, course);
             Sheet {
                 title: "Soak",
-                lines: ways().zip(&soak.directions).flat_map(lines).collect(),
+                lines: ways()
+                    .zip(&soak.directions)
+                    .flat_map(lines)
+                    .chain(rekey_line(soak))
+                    .collect(),
                 reason: soak.reason.as_ref(),
                 warnings: &soak.warnings,
                 evidence: soak.evidence.as_ref(),
+                ike: soak.ike.as_ref(),
                 series: ways()
                     .map(|way| rate_series("soak", soak.frame_bytes, way, true))
                     .collect(),
@@ -148,11 +159,25 @@ impl Reportable for SoakResult {
                     x_axis: "Time (s)".to_owned(),
                     y_axis: "Frames lost (%)".to_owned(),
                     lines: soak.directions.iter().map(loss_line).collect(),
+                    events: soak.rekeys.iter().map(|it| it.second as f64).collect(),
+                    event_means: "rekey".to_owned(),
                     ..LineChart::default()
                 }),
             }
         })
     }
+}
+
+fn rekey_line(soak: &SoakResult) -> Option<String> {
+    let seconds = Vec::from_iter(soak.rekeys.iter().map(|it| it.second.to_string()));
+    Some(match soak.run()?.rekeys? {
+        0 => "Rekeys: none, so this soak says nothing about them. Set a shorter ike.lifetime."
+            .to_owned(),
+        count => format!(
+            "Rekeys: {count}, in the seconds {}",
+            some(&Vec::from_iter(seconds.iter().map(String::as_str)))
+        ),
+    })
 }
 
 fn loss_line(course: &Course) -> Line {

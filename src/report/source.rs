@@ -17,6 +17,7 @@ use crate::result::store::{
     MAX_FILE_BYTES, Manifest, Measurement, Point, RunKind, Stored, parse_document,
 };
 use crate::result::trial::TrialResult;
+use crate::result::tunnels::{TunnelResult, TunnelResults};
 use crate::support::input;
 
 /// What a kind of run stores of each point.
@@ -56,6 +57,7 @@ pub fn read(path: &Path) -> Result<Report> {
         RunKind::Soak => of_folder::<SoakResult>(path, run),
         RunKind::Rfc2544 => of_folder::<Rfc2544Result>(path, run),
         RunKind::Selftest => of_folder::<SelfTest>(path, run),
+        RunKind::Tunnels => of_folder::<TunnelResult>(path, run),
     }
 }
 
@@ -79,18 +81,27 @@ pub fn parse(text: &str) -> Result<Report> {
     } else if has("maxima") {
         saved(text, RunKind::Selftest, alone::<SelfTest>)
     } else if has("results") {
-        let mut report = saved(text, RunKind::Hosts, |all: HostsResults, _| {
+        let report = saved(text, RunKind::Hosts, |all: HostsResults, _| {
             all.results.into_iter().map(|result| (result.point.name(), result)).collect()
-        })?;
-        // The document holds the failed runs only as sentences.
-        let gaps: Vec<String> = serde_json::from_value(document["gaps"].clone())?;
-        report.document.warnings(gaps.clone());
-        report.may_lack_series |= !gaps.is_empty();
-        report.gaps.extend(gaps);
-        Ok(report)
+        });
+        with_gaps(report?, &document)
+    } else if has("tunnel_tests") {
+        let report = saved(text, RunKind::Tunnels, |all: TunnelResults, _| {
+            all.tunnel_tests.into_iter().map(|result| (result.series.clone(), result)).collect()
+        });
+        with_gaps(report?, &document)
     } else {
         bail!("it holds no trials; of a sweep, give the result folder")
     }
+}
+
+/// For a document that holds its failed runs only as sentences.
+fn with_gaps(mut report: Report, document: &Value) -> Result<Report> {
+    let gaps: Vec<String> = serde_json::from_value(document["gaps"].clone())?;
+    report.document.warnings(gaps.clone());
+    report.may_lack_series |= !gaps.is_empty();
+    report.gaps.extend(gaps);
+    Ok(report)
 }
 
 fn alone<T>(document: T, _: &Value) -> Vec<(String, T)> {

@@ -1,7 +1,8 @@
 //! Our own lines about searches and trials, beside BSDRP's.
 
-use super::{Table, figure};
+use super::{Table, figure, one_line};
 use crate::benchmark::verdict::percent;
+use crate::measure::ike::Negotiated;
 use crate::measure::{Direction, Latency, PeerWork, Setup};
 use crate::result::evidence::{Evidence, GatewayEvidence};
 use crate::result::{GoalResult, SearchResult, Throughput, TrialRecord};
@@ -27,7 +28,23 @@ pub fn conditions(setup: &Setup) -> Vec<String> {
             (if udp { " and UDP" } else { "" }, if own.sas == 1 { "" } else { "s" });
         format!("- Far end = the tester, with {cipher} in {outer}{udp} on {} SA{plural}", own.sas)
     });
-    mix.into_iter().chain(far_end).chain(way).collect()
+    let ike = setup.ike.iter().flat_map(negotiated).map(|line| format!("- {line}"));
+    mix.into_iter().chain(far_end).chain(ike).chain(way).collect()
+}
+
+/// What IKE agreed on.
+pub fn negotiated(ike: &Negotiated) -> [String; 2] {
+    let Negotiated { identity, gateway_identity, authentication, started_by, daemon, .. } = ike;
+    let [ours, theirs] = [&ike.networks, &ike.gateway_networks].map(|all| all.join(" "));
+    let udp = if ike.udp_encapsulation { " in UDP" } else { "" };
+    [
+        format!(
+            "IKE = {}, between {identity} ({daemon}) and {gateway_identity}, by {authentication}; the {started_by} started",
+            ike.ike_proposal
+        ),
+        format!("ESP = {}{udp}, between {ours} and {theirs}", ike.esp_proposal),
+    ]
+    .map(|line| one_line(&line))
 }
 
 /// With the tester as the far end, a direction is named by what the DUT does.

@@ -8,11 +8,13 @@ pub(crate) mod soak;
 pub(crate) mod stamp;
 pub(crate) mod store;
 pub(crate) mod trial;
+pub(crate) mod tunnels;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::evidence::Evidence;
+use crate::measure::ike::Negotiated;
 use crate::measure::{Damage, Direction, Latency, Outcome, PeerWork, Setup, TesterFaults};
 use crate::support::input::named_choices;
 use crate::units::{Family, FrameMix, Mbps, Pps};
@@ -83,6 +85,9 @@ pub struct SearchResult {
     /// When the search was repeated: the spread. `equilibrium` is then the median.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repeats: Option<Repeats>,
+    /// What IKE agreed on, if the tester negotiated the tunnel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ike: Option<Negotiated>,
     /// What the gateways themselves showed during the search.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) evidence: Option<Evidence>,
@@ -117,6 +122,7 @@ impl SearchResult {
             loss_ratios: Vec::new(),
             latency: Vec::new(),
             repeats: None,
+            ike: None,
             evidence: None,
             trials: Vec::new(),
         }
@@ -299,6 +305,9 @@ pub struct TrialRecord {
     /// Set if the tester was the far end of the tunnel.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer: Option<PeerWork>,
+    /// How many pairs of ESP SAs were replaced in it, if that was watched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rekeys: Option<u64>,
     /// Whether a signal cut it short.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub interrupted: bool,
@@ -365,6 +374,7 @@ impl TrialRecord {
             tester: outcome.tester,
             latency: outcome.latency.clone(),
             peer: outcome.peer,
+            rekeys: outcome.rekeys.as_ref().map(|all| all.iter().map(|it| it.count).sum()),
             interrupted: outcome.interrupted,
             spoiled_by: None,
             other_direction: other.map(|other| Box::new(Self::new(other, frames, purpose))),

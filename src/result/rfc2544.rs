@@ -8,6 +8,7 @@ use statrs::statistics::Statistics;
 
 use super::evidence::Evidence;
 use super::{FORMAT, LimitedBy, Throughput, TrialRecord};
+use crate::measure::ike::Negotiated;
 use crate::measure::{Direction, Latency, Setup};
 use crate::units::{Family, Mbps, Pps};
 
@@ -25,6 +26,9 @@ pub struct Rfc2544Result {
     /// Whether the tester was the far end of the tunnel.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub peer: bool,
+    /// What IKE agreed on, if the tester negotiated the tunnel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ike: Option<Negotiated>,
     pub engine: String,
     pub flows: u32,
     pub link_mbps: Mbps,
@@ -48,6 +52,7 @@ impl Rfc2544Result {
             family: setup.family,
             direction: setup.direction,
             peer: setup.peer.is_some(),
+            ike: setup.ike.clone(),
             engine: setup.engine.clone(),
             flows: setup.flows,
             link_mbps,

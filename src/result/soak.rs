@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::evidence::Evidence;
 use super::{Purpose, TrialRecord};
+use crate::measure::ike::{Negotiated, Rekeys};
 use crate::measure::{Direction, Outcome, Second};
 use crate::units::Family;
 
 const MAX_SECONDS: usize = 86_400;
 const MAX_INTERVALS: usize = 1440;
-const MAX_EPISODES: usize = 10_000;
+pub const MAX_EPISODES: usize = 10_000;
 
 /// One soak.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -29,6 +30,12 @@ pub struct SoakResult {
     pub directions: Vec<Course>,
     /// The probes, and then the run itself.
     pub trials: Vec<TrialRecord>,
+    /// The first 10,000 seconds that had rekeys. The run's `rekeys` counts all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rekeys: Vec<Rekeys>,
+    /// What IKE agreed on, if the tester negotiated the tunnel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ike: Option<Negotiated>,
     /// What the gateways themselves showed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::TrialRecord;
 use super::evidence::Evidence;
+use crate::measure::ike::Negotiated;
 
 /// One trial by itself.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +25,9 @@ pub struct TrialResult {
     pub reason: Option<String>,
     #[serde(default)]
     pub warnings: Vec<String>,
+    /// What IKE agreed on, if the tester negotiated the tunnel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ike: Option<Negotiated>,
     /// What the gateways themselves showed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,

@@ -14,7 +14,7 @@ use crate::benchmark::Settings;
 use crate::benchmark::simulate::Model;
 use crate::benchmark::verdict::Tunnel;
 use crate::gateway::hooks::Hooks;
-use crate::gateway::{Observe, Role, Vpn};
+use crate::gateway::{Observe, Role, Secret, Vpn};
 use crate::measure::Direction;
 use crate::remote::names::Name;
 use crate::support::console;
@@ -95,10 +95,12 @@ impl Description {
             override_sweep(&mut sweep, flags, one_size, &tester, &goal.path);
             sweep.title = sweep.title.or(plan.name.clone());
         }
+        prepare_ike(&mut plan, settings.tunnel.cipher.is_some() || !sweep.ciphers.is_empty())
+            .map_err(in_plan)?;
         let has_plan = path.is_some() || !lab.observe.is_empty() || plan.tester.is_peer();
         let mut run =
             Self { plan, has_plan, is_sweep, sweep, tester, source, peer: None, frames, settings };
-        run.peer = PeerSas::of(&run, goal.path.tunnel_mtu, lab.peer.sas_reloaded)?;
+        run.peer = PeerSas::of(&run, path.as_deref(), goal.path.tunnel_mtu, lab.peer.sas_reloaded)?;
         run.suit_sas_in_file()?;
         Ok(run)
     }
@@ -141,19 +143,18 @@ impl Description {
         let planned = plan.site().flows()?;
         let flows = self.tester.flows_from(planned)?;
         ensure!(
-            plan.tunnel.sas == 1 || flows.destinations == planned.destinations,
+            !plan.site().has_endpoints() || flows.destinations == planned.destinations,
             "several SAs need the plan's own destinations: drop the flags that change them"
         );
         Ok(flows)
     }
 
     /// How to open the ports for `flows`. Addresses that the plan leaves out are looked for.
-    pub fn ports(&self, flows: &Flows) -> Result<Options> {
-        let (mut options, site, family) =
-            (self.tester.options()?, self.plan.site(), flows.family());
+    pub fn ports(&self, plan: &Plan, flows: &Flows) -> Result<Options> {
+        let (mut options, site, family) = (self.tester.options()?, plan.site(), flows.family());
         options.peer = self.peer.as_ref().map(|sas| sas.options(&self.plan));
         if site.peer {
-            self.face_tunnel(&mut options, flows)?;
+            self.face_tunnel(&site, &mut options, flows)?;
         }
         let ends = std::iter::once(&mut options.near).chain(&mut options.far);
         for (end, role) in ends.zip(Role::BOTH) {
@@ -260,6 +261,20 @@ fn be_peer(plan: &mut Plan, flags: &PeerFlags) {
     }
 }
 
+/// Settles the cipher that IKE may choose, and the key for a DUT that the run sets up.
+fn prepare_ike(plan: &mut Plan, names_cipher: bool) -> Result<()> {
+    let needs_key = plan.site().dialled().is_some() && plan.site().host(Role::Dut).is_some();
+    let Some(ike) = &mut plan.ike else { return Ok(()) };
+    ike.takes_any_cipher = !names_cipher;
+    if names_cipher && ike.esp_proposals.is_some() {
+        return Err(plan.fault("ike.esp_proposals", "a cipher is named too: keep one of the two"));
+    }
+    if needs_key && plan.tunnel.psk.is_none() {
+        plan.tunnel.psk = Some(Secret::random()?);
+    }
+    Ok(())
+}
+
 fn with_planned_ports(mut tester: TesterFlags, plan: &Plan) -> Result<TesterFlags> {
     let planned = &plan.tester;
     tester.transmit = tester.transmit.or(planned.transmit.as_ref().map(ToString::to_string));
@@ -292,7 +307,9 @@ fn planned_settings(plan: &Plan, sweep: &SweepPlan) -> Result<Settings> {
     let trial = read(plan, "sweep.trial_seconds", text(&sweep.trial_seconds), values::time)?;
     // The default cipher is only known to be in use where we set it up.
     let written: toml::Table = plan.section("tunnel")?.unwrap_or_default();
-    let is_known = written.contains_key("cipher") || !plan.site().hosts().is_empty();
+    let has_proposals = plan.ike.as_ref().is_some_and(|ike| ike.esp_proposals.is_some());
+    let is_known =
+        written.contains_key("cipher") || !plan.site().hosts().is_empty() && !has_proposals;
     let tunnel_link = tester.tunnel_link_rate.clone();
     Ok(Settings {
         search: sweep.search.unwrap_or_default(),
@@ -332,13 +349,16 @@ fn override_plan(
     );
     tunnel.cipher = path.cipher.unwrap_or(tunnel.cipher);
     tunnel.family = tester.family().unwrap_or(tunnel.family);
-    if !is_deployed {
+    if !is_deployed && plan.ike.is_none() {
         return Ok(());
     }
     tunnel.mode = path.tunnel_mode.unwrap_or(tunnel.mode);
     tunnel.udp_encapsulation |= path.udp_encapsulation;
     if let Some(outer) = path.tunnel_family.filter(|&it| it != tunnel.outer(tunnel.family)) {
         tunnel.outer_family = Some(outer);
+    }
+    if !is_deployed {
+        return Ok(());
     }
     let gateways = [&mut plan.dut, &mut plan.reference].into_iter().zip(Role::BOTH);
     for ((gateway, role), address) in gateways.zip([tester.tx_address, tester.rx_address]) {

@@ -4,6 +4,7 @@ mod description;
 pub mod flags;
 pub mod hosts;
 mod identity;
+pub mod ike;
 pub mod peer;
 pub mod plan;
 mod progress;
@@ -13,5 +14,6 @@ pub mod session;
 pub mod single;
 pub mod sweep;
 mod testbed;
+pub mod tunnels;
 
 pub use description::Description;

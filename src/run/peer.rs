@@ -1,19 +1,22 @@
 //! Where the tester gets its SAs and addresses, when it is the far end of the tunnel.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
 
 use super::Description;
 use super::description::CountSource;
+use super::ike;
 use super::plan::Plan;
 use crate::gateway::setkey::keyed::{self, KnownEnds};
 use crate::gateway::{Keys, Role, Site, Vpn, peer, setkey};
 use crate::support::{console, input};
-use crate::tester::Options;
 use crate::tester::peer::PeerOptions;
+use crate::tester::peer::dialing::DialOptions;
 use crate::tester::peer::numbers::SequenceFile;
+use crate::tester::{self, Options};
 use crate::units::Pps;
 use crate::wire::esp::{Encapsulation, Mode};
 use crate::wire::flows::Flows;
@@ -40,6 +43,10 @@ enum SaOrigin {
         numbers: SequenceFile,
         is_labs: bool,
     },
+    /// The tester negotiates them.
+    Ike {
+        may_be_in_service: bool,
+    },
     /// The self-test, which has no DUT.
     Cable,
 }
@@ -60,7 +67,12 @@ impl PeerSas {
     }
 
     /// None unless `run` has the tester speak ESP.
-    pub fn of(run: &Description, mtu: Option<u16>, is_reloaded: bool) -> Result<Option<Self>> {
+    pub fn of(
+        run: &Description,
+        path: Option<&Path>,
+        mtu: Option<u16>,
+        is_reloaded: bool,
+    ) -> Result<Option<Self>> {
         let (plan, keyring) = (&run.plan, Keyring::default());
         let is_managed = plan.site().host(Role::Dut).is_some();
         ensure!(
@@ -68,7 +80,7 @@ impl PeerSas {
             "--fresh-iv is for the tester as the far end: give --peer"
         );
         ensure!(
-            !is_reloaded || plan.tester.is_peer() && !is_managed,
+            !is_reloaded || plan.tester.is_peer() && !is_managed && plan.ike.is_none(),
             "--sas-reloaded is for the SAs of --peer-sas: leave it out"
         );
         if !plan.tester.is_peer() || plan.tunnel.vpn != Vpn::Ipsec || run.is_simulated() {
@@ -78,13 +90,21 @@ impl PeerSas {
             matches!(run.source, CountSource::AtReceivePort),
             "with --peer the tunnel ends on the receive port, which counts: give -r alone"
         );
+        if plan.ike.is_some() {
+            if !is_managed {
+                plan.check_credentials()
+                    .with_context(|| path.unwrap_or(Path::new("")).display().to_string())?;
+            }
+            let may_be_in_service = !is_managed && path != Some(Path::new(ike::LAB_PLAN));
+            return Ok(Some(Self { keyring, origin: SaOrigin::Ike { may_be_in_service }, mtu }));
+        }
         if is_managed {
             return Ok(Some(Self { keyring, origin: SaOrigin::Plan, mtu }));
         }
         let labs = Some(Path::new(LAB_SAS)).filter(|path| path.exists());
         let path = plan.tester.peer_sas.as_deref().or(labs).context(
-            "--peer needs SAs: give --plan with a [dut] that can be reached, or --peer-sas FILE \
-             with those that the DUT has (see `equilibrium dut render --peer`)",
+            "--peer needs SAs: give --plan with an [ike] section or a [dut] that can be reached, or \
+             --peer-sas FILE with those that the DUT has (see `equilibrium dut render --peer`)",
         )?;
         let is_labs = Some(path) == labs;
         let table = read_sas(path, run.known_ends())?;
@@ -100,7 +120,19 @@ impl PeerSas {
 
     /// Whether others may depend on the DUT.
     pub fn may_be_in_service(&self) -> bool {
-        matches!(self.origin, SaOrigin::File { is_labs: false, .. })
+        matches!(
+            self.origin,
+            SaOrigin::File { is_labs: false, .. } | SaOrigin::Ike { may_be_in_service: true }
+        )
+    }
+
+    pub fn are_negotiated(&self) -> bool {
+        matches!(self.origin, SaOrigin::Ike { .. })
+    }
+
+    /// Fails if this machine lacks what it takes, before any gateway is touched.
+    pub fn check_tools(&self) -> Result<()> {
+        if self.are_negotiated() { tester::ike::find_charon().map(drop) } else { Ok(()) }
     }
 
     /// The SAs of a file that carry `flows`.
@@ -118,8 +150,9 @@ impl PeerSas {
             may_be_in_service: self.may_be_in_service(),
             numbers: match &self.origin {
                 SaOrigin::File { numbers, .. } => Some(numbers.clone()),
-                SaOrigin::Plan | SaOrigin::Cable => None,
+                _ => None,
             },
+            dial: None,
         }
     }
 }
@@ -143,8 +176,13 @@ impl Description {
                 self.settings.link.is_some(),
                 "{IN_SERVICE}: give the most that may be sent with -l"
             );
+            // A network that was granted to the tester has no one else in it.
+            let has_own_network = self.plan.reference.choices(self.family()).network.is_some();
             ensure!(
-                self.tester.names_addresses(),
+                self.tester.names_sources()
+                    && (self.tester.names_destinations()
+                        || sas.are_negotiated()
+                            && (has_own_network || self.plan.site().has_endpoints())),
                 "{IN_SERVICE}: name free test addresses with --sources (on its clear side) and \
                  --destinations (behind the far end)"
             );
@@ -190,8 +228,13 @@ impl Description {
     }
 
     /// Has the receive port of `options` face the DUT's tunnel port.
-    pub(super) fn face_tunnel(&self, options: &mut Options, flows: &Flows) -> Result<()> {
-        let (site, known) = (self.plan.site(), self.known_ends());
+    pub(super) fn face_tunnel(
+        &self,
+        site: &Site,
+        options: &mut Options,
+        flows: &Flows,
+    ) -> Result<()> {
+        let known = self.known_ends();
         let outer =
             if self.peer.is_some() { site.tunnel.outer(flows.family()) } else { flows.family() };
         let mut ends = Role::BOTH.map(|role| site.addresses(role, outer).tunnel.addr());
@@ -209,6 +252,10 @@ impl Description {
                 "the two ends of the tunnel's link, {dut} and {own}, are of different IP versions"
             );
             (far.gateway, far.address, far.faces_dut) = (Some(dut), Some(own), true);
+            if let Some((ike, peer)) = site.dialled().zip(options.peer.as_mut()) {
+                let plan = Arc::new(ike::dial_plan(site, ike, flows, [dut, own])?);
+                peer.dial = Some(DialOptions { plan, carrying: site.tunnel.sas });
+            }
         }
         Ok(())
     }

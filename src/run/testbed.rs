@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::Description;
 use super::description::CountSource;
+use super::peer::PeerSas;
 use super::plan::Plan;
 use super::sweep::Variant;
 use crate::benchmark::Rig;
@@ -52,8 +53,9 @@ pub struct Testbed<'a> {
     /// Those that the run began with.
     pub sa_addresses: Option<SaAddresses>,
     variant: Option<Variant>,
+    /// They close before the gateways are restored, so that negotiated tunnels can be deleted.
+    ports: Option<(PortUse, Box<dyn Measurer>)>,
     deployment: Option<(Site, Deployment)>,
-    ports: Option<((Flows, Direction), Box<dyn Measurer>)>,
     /// Whether the ports have been opened; none until that is tried.
     ever_opened: Option<bool>,
     /// Whether a point has failed since the lab was set up.
@@ -63,6 +65,9 @@ pub struct Testbed<'a> {
     left_over: Vec<String>,
     _gateways: Vec<Claim>,
 }
+
+/// What ports were opened for: with the site too, if they negotiate its tunnels.
+type PortUse = (Flows, Direction, Option<Site>);
 
 /// It is not tried again for each size, only in the next round.
 struct BrokenSetUp {
@@ -79,6 +84,7 @@ impl<'a> Testbed<'a> {
         if !description.is_simulated() {
             if uses_ports {
                 description.check_ports()?;
+                description.peer.iter().try_for_each(PeerSas::check_tools)?;
                 // Before any gateway is set up, which would spoil the run that has the ports.
                 description.tester.ports().try_for_each(port::ensure_free)?;
             }
@@ -105,12 +111,17 @@ impl<'a> Testbed<'a> {
     /// A gateway may have rebooted, or a port gone away: the next point starts afresh.
     pub fn distrust(&mut self, ports_too: bool) {
         self.is_stale = true;
-        self.ports.take_if(|_| ports_too);
+        self.ports.take_if(|((.., dialled), _)| ports_too || dialled.is_some());
     }
 
     /// Whether the ports have never opened, and no other point would open them differently.
     pub fn is_hopeless(&self) -> bool {
-        self.ever_opened == Some(false) && self.description.sweep.families.len() < 2
+        let sweep = &self.description.sweep;
+        let may_negotiate_another = self.description.plan.site().dialled().is_some()
+            && [sweep.proposals.len(), sweep.ciphers.len(), sweep.variants.len()]
+                .iter()
+                .any(|&it| it > 1);
+        self.ever_opened == Some(false) && sweep.families.len() < 2 && !may_negotiate_another
     }
 
     /// Brings the gateways into the state of `plan`. Returns what is in force, if we set any up.
@@ -142,26 +153,48 @@ impl<'a> Testbed<'a> {
     pub fn rig(&mut self, staging: Staging) -> Result<Rig<'_>> {
         let Staging { variant, plan, frames, direction, seed } = staging;
         let (flows, is_real) = (self.description.flows(plan)?, !self.description.is_simulated());
+        let wanted = (flows, direction, Some(plan.site()).filter(|site| site.dialled().is_some()));
+        let is_reusable =
+            (is_real || seed.is_none()) && (wanted.2.is_none() || self.variant.as_ref() == variant);
+        self.ports.take_if(|(opened_for, _)| *opened_for != wanted || !is_reusable);
         if is_real {
             self.set_up(variant, plan)?;
         }
-        let is_reusable = is_real || seed.is_none();
-        let kept = self.ports.take().filter(|(key, _)| *key == (flows, direction) && is_reusable);
-        let measurer = match kept {
+        let measurer = match self.ports.take() {
             Some((_, mut measurer)) => measurer.set_frames(frames).map(|()| measurer)?,
             None => {
-                let opened = self.open(flows, frames, direction, seed.unwrap_or(0));
+                let opened = self.open(plan, (flows, direction), frames, seed.unwrap_or(0));
                 self.ever_opened = self.ever_opened.max(Some(opened.is_ok()));
                 opened?
             }
         };
-        let measurer = self.ports.insert(((flows, direction), measurer)).1.as_mut();
+        let measurer = self.ports.insert((wanted, measurer)).1.as_mut();
         let (site, deployment) = (plan.site(), self.deployment.as_mut().map(|(_, it)| it));
         let is_watched = is_real && (deployment.is_some() || !site.readable_hosts().is_empty());
         Ok(Rig {
             measurer,
             witness: is_watched.then(|| Witness::new(&site, deployment)).transpose()?,
         })
+    }
+
+    /// Sets the gateways up, and opens ports that can build all the tunnels of the plan. The first
+    /// `carrying` come up at once, and carry the flows.
+    pub fn dialling_tester(&mut self, staging: Staging, carrying: u32) -> Result<Tester> {
+        let Staging { variant, plan, frames, direction, .. } = staging;
+        self.ports = None;
+        self.set_up(variant, plan)?;
+        let mut in_use = plan.clone();
+        in_use.tunnel.sas = if carrying == 0 { plan.tunnel.sas } else { carrying };
+        let flows = self.description.flows(&in_use)?;
+        let mut options = self.description.ports(plan, &flows)?;
+        options
+            .peer
+            .iter_mut()
+            .flat_map(|peer| &mut peer.dial)
+            .for_each(|dial| dial.carrying = carrying);
+        let opened = Tester::open(options, flows, frames, direction);
+        self.ever_opened = self.ever_opened.max(Some(opened.is_ok()));
+        opened
     }
 
     /// Puts the lab back as it was.
@@ -176,9 +209,9 @@ impl<'a> Testbed<'a> {
 
     fn open(
         &self,
-        flows: Flows,
+        plan: &Plan,
+        (flows, direction): (Flows, Direction),
         frames: FrameMix,
-        direction: Direction,
         seed: usize,
     ) -> Result<Box<dyn Measurer>> {
         let (source, family) = (&self.description.source, flows.family());
@@ -192,8 +225,12 @@ impl<'a> Testbed<'a> {
         if self.ever_opened == Some(true) {
             self.await_ports();
         }
-        let tester =
-            Box::new(Tester::open(self.description.ports(&flows)?, flows, frames, direction)?);
+        let tester = Box::new(Tester::open(
+            self.description.ports(plan, &flows)?,
+            flows,
+            frames,
+            direction,
+        )?);
         Ok(match source {
             CountSource::ByDut { login, receive, transmit } => {
                 Box::new(DutCounters::new(tester, login, receive, transmit)?)

@@ -7,6 +7,7 @@ use super::lane::Lane;
 use super::ledger::{Ledger, Traffic};
 use super::send::{Handover, Sent};
 use super::timeline::Timeline;
+use crate::measure::ike::Rekeys;
 use crate::measure::{Damage, Latency, Outcome, Request, Sample, TesterFaults};
 use crate::units::{ETHERNET_HEADER_BYTES, Family, FrameMix, Pps};
 use crate::wire::stream::Stream;
@@ -39,6 +40,7 @@ pub struct Account<'a> {
     /// When a sample last showed new arrivals, and the longest that none did.
     last_heard: Duration,
     pub longest_silence: Duration,
+    rekeys: Option<Vec<Rekeys>>,
     /// The time of the last link check that passed, and what the halves knew then.
     trusted: (Duration, TesterFaults, Counted),
 }
@@ -57,6 +59,7 @@ impl<'a> Account<'a> {
             handover,
             last_heard,
             longest_silence,
+            rekeys: None,
             trusted,
         }
     }
@@ -70,6 +73,10 @@ impl<'a> Account<'a> {
         }
         self.latest = Sample { at, sent, received: self.counts.received };
         self.timeline.record(self.latest);
+    }
+
+    pub fn note_rekeys(&mut self, at: Duration, count: u64) {
+        Rekeys::note(self.rekeys.get_or_insert_default(), at, count);
     }
 
     /// Notes that the links were up until after the latest sample. The ports' counters do not yet
@@ -152,6 +159,7 @@ impl<'a> Account<'a> {
             },
             latency: counted.latency.map(|latency| Latency { floor_us, ..latency }),
             peer: self.lane.peer_work(&counts),
+            rekeys: self.rekeys.take(),
             interrupted: interrupted || unsettled,
             wait_saved,
             ..Outcome::default()
@@ -177,6 +185,7 @@ impl<'a> Account<'a> {
             seconds,
             tester: self.faults(sending, counted, lost),
             peer: self.lane.peer_work(&counted.counts),
+            rekeys: self.rekeys.clone(),
             interrupted: true,
             ..Outcome::default()
         };

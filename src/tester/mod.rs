@@ -7,6 +7,7 @@ pub mod doctor;
 mod firewall;
 mod first_hop;
 mod guard;
+pub mod ike;
 mod keepalive;
 mod lane;
 mod ledger;
@@ -85,6 +86,8 @@ impl Options {
 
 /// A [`Measurer`] that sends real frames.
 pub struct Tester {
+    /// It comes first, since it deletes its tunnels through the ports when it is dropped.
+    dialing: Option<peer::dialing::Dialing>,
     options: Options,
     setup: Setup,
     sides: Vec<side::EndRole>,
@@ -105,7 +108,7 @@ impl Measurer for Tester {
 
     fn set_frames(&mut self, frames: FrameMix) -> Result<()> {
         self.follow_sas()?;
-        self.change_frames(frames)
+        self.change_frames(frames).map(|()| self.connect_dialer())
     }
 
     fn probe(&mut self, patience: Duration) -> Result<Probe> {
@@ -118,7 +121,8 @@ impl Measurer for Tester {
     }
 
     fn warnings(&self) -> Vec<String> {
-        self.firewall_warnings()
+        let of_ike = self.dialing.as_ref().and_then(|dialing| dialing.dialer.warning());
+        self.firewall_warnings().into_iter().chain(of_ike).collect()
     }
 
     fn measure(&mut self, request: &Request) -> Result<Outcome> {
@@ -134,6 +138,9 @@ impl Measurer for Tester {
         let results = self.run(&self.lanes.clone(), request, Until::TimeIsUp, so_far)?;
         let outcome = account::worse_of(results.into_iter().map(|lane| lane.outcome));
         let outcome = outcome.unwrap_or_default();
+        if outcome.rekeys.as_ref().is_some_and(|rekeys| !rekeys.is_empty()) {
+            self.note_rekeyed_tunnel();
+        }
         if outcome.directions().any(|way| way.direction == Direction::Reverse && way.lost() > 0) {
             // Whatever stops this check also stops the next trial, and this one is whole.
             let _ = self.check_flows_stayed_open();

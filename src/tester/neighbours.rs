@@ -13,6 +13,7 @@ use anyhow::Result;
 use rustc_hash::FxHashSet;
 
 use super::candidates::Candidate;
+use super::ike::Transmit;
 use super::port::Control;
 use crate::support::{console, interrupt};
 use crate::wire::control::{Message, Station};
@@ -240,6 +241,12 @@ impl Neighbours {
 
     pub fn send(&self, frame: &[u8]) -> Result<()> {
         self.shared.control.send(frame)
+    }
+
+    /// The same for other threads. It does not keep the port open, and a trial reports one that fails.
+    pub fn transmitter(&self) -> Transmit {
+        let port = Arc::downgrade(&self.shared);
+        Arc::new(move |frame| port.upgrade().iter().for_each(|port| _ = port.control.send(frame)))
     }
 
     /// The scouts of `errand` that arrive from now on.

@@ -10,7 +10,6 @@ use super::guard::{check_mtu, refuse_early};
 use super::lane::Lane;
 use super::ledger::Ledger;
 use super::neighbours::{Identity, Neighbours};
-use super::peer::FarEnd;
 use super::port::os::{self, Hardware};
 use super::port::{self, Duty, Engine, Link, Port};
 use super::send::{Queues, placement};
@@ -77,10 +76,10 @@ impl Tester {
         };
         let (lanes, ports, last_trial) = (Vec::new(), Vec::new(), TrialId::random());
         let firewall = Firewall::default();
-        let far_end = (options.peer.clone().zip(options.far.as_ref()))
-            .map(|(peer, far)| FarEnd::new(peer, flows, &far.port))
-            .transpose()?;
+        let (far_end, dialing) = (options.peer.as_ref().zip(options.far.as_ref()))
+            .map_or(Ok((None, None)), |(peer, far)| peer.prepare(flows, &far.port))?;
         let mut tester = Self {
+            dialing,
             options,
             setup,
             sides: sides.clone(),
@@ -99,6 +98,7 @@ impl Tester {
             tester.lanes.push(lane);
         }
         tester.setup.timed = tester.lanes.iter().all(Lane::can_be_timed);
+        tester.dial()?;
         Ok(tester)
     }
 
@@ -134,6 +134,7 @@ impl Tester {
                 counts: ends_tunnel || group.iter().any(|side| side.counts),
                 flows: self.setup.flows,
                 ends_tunnel,
+                takes_ike: self.dialing.is_some(),
                 counting_cpus: placement::rank(&all_cpus, &hardware, &[], &taken),
                 uses_vlan: group.iter().any(|side| side.end.vlan.is_some()),
                 mixes_sizes,

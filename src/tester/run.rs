@@ -12,6 +12,7 @@ use super::keepalive::Keepalives;
 use super::lane::Lane;
 use super::ledger::Traffic;
 use super::opening::OpenPort;
+use super::peer::dialing::Dialing;
 use super::peer::watchdog::Watchdog;
 use super::port::os::{self, LinkState, Pauses};
 use super::progress::RateBar;
@@ -72,6 +73,7 @@ struct Watch<'a> {
     keepalives: Option<Keepalives>,
     /// One for each direction, or none.
     watchdogs: Vec<Watchdog>,
+    dialing: Option<&'a Dialing>,
     so_far: &'a mut dyn FnMut(&Outcome),
 }
 
@@ -121,9 +123,22 @@ impl Tester {
         let keepalives = self.keepalives(request).filter(|_| until == Until::TimeIsUp);
         let is_guarded = self.options.may_be_in_service();
         let guarded = lanes.iter().filter(|_| is_guarded && until == Until::TimeIsUp);
-        let (ports, watchdogs) = (&mut self.ports, guarded.map(|_| Watchdog::default()).collect());
-        let watch =
-            Watch { ports, before, accounts, request, until, keepalives, watchdogs, so_far };
+        let advice = self.setup.dead_tunnel_advice().unwrap_or_default();
+        let (ports, watchdogs) =
+            (&mut self.ports, guarded.map(|_| Watchdog::new(advice)).collect());
+        let dialing = self.dialing.as_ref();
+        dialing.iter().for_each(|dialing| _ = dialing.dialer.take_rekeys());
+        let watch = Watch {
+            ports,
+            before,
+            accounts,
+            request,
+            until,
+            keepalives,
+            watchdogs,
+            dialing,
+            so_far,
+        };
         let results = watch.run(dispatches)?;
         self.late_until =
             Instant::now() + results.first().map_or(Duration::ZERO, |it| it.outcome.wait_saved);
@@ -248,10 +263,8 @@ impl Watch<'_> {
                 read_arrivals(self.ports, account)?;
                 account.sample(crew.sent(), elapsed());
             }
-            for (watchdog, account) in self.watchdogs.iter_mut().zip(&self.accounts) {
-                watchdog.check(account.latest, &account.counts)?;
-            }
             let now = elapsed();
+            self.watch_tunnel(now.min(planned))?;
             if now >= planned {
                 thread::sleep(LAST_CALL);
                 break None;
@@ -287,6 +300,20 @@ impl Watch<'_> {
             }
         };
         Ok((ended.unwrap_or(planned), ended.is_some() && interrupt::signal().is_some()))
+    }
+
+    /// Notes rekeys, and fails if the far end's tunnel is down.
+    fn watch_tunnel(&mut self, now: Duration) -> Result<()> {
+        if let Some(rekeys) = self.dialing.map(|dialing| dialing.dialer.take_rekeys()) {
+            self.accounts.iter_mut().for_each(|account| account.note_rekeys(now, rekeys));
+        }
+        for (watchdog, account) in self.watchdogs.iter_mut().zip(&self.accounts) {
+            if let Err(fault) = watchdog.check(account.latest, &account.counts) {
+                // IKE may know why.
+                return self.dialing.map_or(Ok(()), |dialing| dialing.check(false)).and(Err(fault));
+            }
+        }
+        Ok(())
     }
 
     /// Whether the path has said anything final about the frames. An unreachable destination may
@@ -351,6 +378,7 @@ impl Watch<'_> {
     /// Reads the ports' counters. Fails if a link has dropped, even for a moment: what was lost
     /// then is not the gateway's.
     fn check_links(&mut self) -> Result<()> {
+        self.dialing.map_or(Ok(()), |dialing| dialing.check(true))?;
         for (at, (port, before)) in self.ports.iter_mut().zip(&self.before).enumerate() {
             let mut traffic = Traffic::default();
             for account in &self.accounts {

@@ -9,6 +9,11 @@ const IPV6: u16 = 0x86dd;
 pub type Macs = [u8; 12];
 
 impl Family {
+    #[inline]
+    pub(crate) fn of_packet(packet: &[u8]) -> Self {
+        if packet.first().is_some_and(|first| first >> 4 == 4) { Self::Ipv4 } else { Self::Ipv6 }
+    }
+
     pub(crate) fn ether_type(self) -> u16 {
         if self == Self::Ipv4 { IPV4 } else { IPV6 }
     }

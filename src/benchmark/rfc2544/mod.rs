@@ -159,7 +159,7 @@ pub fn run(
     bench.rest = schedule.rest;
     let ending = if test == Test::Throughput { Ok(()) } else { bench.begin() };
     let ending = ending.and_then(|()| measure(&mut bench, schedule, test, throughput, &mut size));
-    let Record { trials, warnings, evidence, halt } = bench.finish(ending);
+    let Record { trials, warnings, evidence, halt, .. } = bench.finish(ending);
     let reason = halt.as_ref().map(Halt::reason);
     Attempt { data: Some(whole(SizeResult { reason, warnings, trials, evidence, ..size })), halt }
 }

@@ -5,6 +5,7 @@ mod fault;
 pub mod gateways;
 mod limit;
 mod tunnel;
+pub mod tunnels;
 pub mod warnings;
 
 pub use causes::Causes;

@@ -8,11 +8,14 @@ use anyhow::{Context, Result};
 use clap::Args;
 use tempfile::NamedTempFile;
 
+use crate::gateway::ike::{Proposals, form};
 use crate::gateway::tuning::PinningPlan;
-use crate::gateway::{End, Keys, Role, Site, UNNAMED_CLEAR, UNNAMED_TUNNEL, Vpn, peer};
+use crate::gateway::{Backend, End, Keys, Role, Site, UNNAMED_CLEAR, UNNAMED_TUNNEL, Vpn, peer};
 use crate::remote::names::Name;
 use crate::remote::shell::quote;
 use crate::run::plan::Plan;
+use crate::run::sweep::SweepPlan;
+use crate::run::tunnels::TunnelsPlan;
 use crate::support::console::{note, say};
 
 /// Write both gateways' configuration files, keys included, and touch no machine
@@ -25,13 +28,14 @@ pub struct RenderArgs {
     /// The NAME of that folder [default: the cipher]
     #[arg(long, requires = "out")]
     name: Option<Name>,
-    /// Write the tester's SA file, for --peer-sas, in place of the reference endpoint's files
+    /// The tester is the far end: write its SA file or, with [ike], the settings for a web form
     #[arg(long)]
     peer: bool,
 }
 
 pub fn run(args: &RenderArgs) -> Result<()> {
-    let plan = Plan::read_for(&args.plan, args.peer)?;
+    let mut plan = Plan::read_for(&args.plan, args.peer)?;
+    suit_dialling(&mut plan).with_context(|| args.plan.display().to_string())?;
     let site = plan.site();
     let keys = Keys::draw(&site.tunnel)?;
     let name = args.name.as_deref().unwrap_or(site.tunnel.cipher.name());
@@ -46,6 +50,14 @@ pub fn run(args: &RenderArgs) -> Result<()> {
         Ok(path)
     };
     for role in Role::BOTH {
+        if let Some(ike) =
+            site.dialled().filter(|ike| role == Role::Reference || ike.certificate.is_some())
+        {
+            if role == Role::Reference {
+                emit("dut/settings.txt".into(), &form::settings(&site, ike, &keys)?)?;
+            }
+            continue;
+        }
         if site.peer && role == Role::Reference {
             if site.tunnel.vpn == Vpn::Ipsec {
                 let path = emit("tester/peer-sas.conf".into(), &peer::sa_file(&site, &keys)?)?;
@@ -67,6 +79,23 @@ pub fn run(args: &RenderArgs) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Makes `plan` that of a gateway for all the tunnels that the tester may negotiate under it.
+fn suit_dialling(plan: &mut Plan) -> Result<()> {
+    if plan.site().dialled().is_none() {
+        return Ok(());
+    }
+    let sweep: SweepPlan = plan.section("sweep")?.unwrap_or_default();
+    let limit = TunnelsPlan::of(plan)?.map(|tunnels| tunnels.rules.limit);
+    plan.tunnel.sas = sweep.sa_counts.into_iter().chain(limit).fold(plan.tunnel.sas, u32::max);
+    if let Some(ike) = plan.ike.as_mut().filter(|_| !sweep.proposals.is_empty()) {
+        ike.proposals = Some(Proposals(sweep.proposals.into_iter().flat_map(|it| it.0).collect()));
+    }
+    if !plan.dut.backend.uses_ike() {
+        plan.dut.backend = Backend::Strongswan;
+    }
+    plan.check().and_then(|()| plan.check_credentials())
 }
 
 /// What measures the DUT of `site` with the SAs in `file`.

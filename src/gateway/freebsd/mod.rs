@@ -48,6 +48,8 @@ echo '== errors'; netstat -s -p esp 2>/dev/null || :
 echo '== port'; netstat -nI "$port" 2>/dev/null | awk '/<Link/ { print $(NF - 2) }'"#,
             queues: include_str!("queues.sh"),
             tuning: include_str!("tuning.sh"),
+            memory: "echo $((($(sysctl -n vm.stats.vm.v_active_count) + \
+                $(sysctl -n vm.stats.vm.v_wire_count)) * $(sysctl -n hw.pagesize)))",
             listening: r#"netstat -an -p tcp | awk '/LISTEN/ { sub(/.*\./, "", $4); printf " %s ", $4 }'"#,
             pin: "cpuset -l",
         }

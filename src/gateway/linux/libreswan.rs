@@ -1,14 +1,18 @@
 //! libreswan with a pre-shared key. Its daemon must be running.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::net::IpAddr;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
-use super::{INTERFACE_ID, connection, ike_files, xfrm, yes};
+use super::{INTERFACE_ID, connection, ike_files, time, xfrm, yes};
 use crate::gateway::backend::{ConfFiles, VpnKind};
+use crate::gateway::ike::form::{Part, for_libreswan};
+use crate::gateway::ike::{IkePlan, Proposals, Starter};
 use crate::gateway::{End, Keys, Mode, Pair, Survey};
 use crate::remote::Change;
-use crate::wire::esp::Cipher;
 
 const CONF: &str = "etc/ipsec.d/equilibrium.conf";
 const SECRETS: &str = "etc/ipsec.d/equilibrium.secrets";
@@ -18,7 +22,7 @@ pub struct Libreswan;
 
 impl VpnKind for Libreswan {
     fn files(&self, end: &End, keys: &Keys) -> Result<ConfFiles> {
-        Ok(vec![(CONF, conf(end)), (SECRETS, secrets(end, keys))])
+        Ok(vec![(CONF, conf(end)?), (SECRETS, secrets(end, keys))])
     }
 
     fn changes(&self, end: &End, survey: &Survey, keys: &Keys) -> Result<Vec<Change>> {
@@ -26,7 +30,7 @@ impl VpnKind for Libreswan {
         let names: Vec<String> = end.pairs.iter().map(connection).collect();
         let commands = format!(
             "umask 077\n{}{}ipsec whack --listen\nipsec addconn --config /{CONF} {}",
-            ike_files::write(&format!("/{CONF}"), &conf(end)),
+            ike_files::write(&format!("/{CONF}"), &conf(end)?),
             ike_files::write(&format!("/{SECRETS}"), &secrets(end, keys)),
             names.join(" ")
         );
@@ -37,7 +41,7 @@ impl VpnKind for Libreswan {
             self.ping()
         );
         let undo = xfrm::remove_negotiated(end, &unload);
-        let what = format!("load {} libreswan connections ({})", names.len(), end.tunnel.cipher);
+        let what = format!("load {} libreswan connections ({})", names.len(), end.esp_name());
         Ok(vec![Change::new(what, commands, undo)])
     }
 
@@ -58,48 +62,101 @@ pub fn list_rival_files() -> String {
     ike_files::list_rivals(&format!("/{CONF} /{SECRETS}"), "/etc/ipsec.conf /etc/ipsec.d/*.conf")
 }
 
-fn conf(end: &End) -> String {
-    let tunnel = end.tunnel;
+fn conf(end: &End) -> Result<String> {
+    let (tunnel, ike) = (end.tunnel, end.ike());
+    let esp = ike.gateway_esp_proposals(tunnel);
+    let has_esn = esp.0.iter().any(|one| one.split('-').any(|word| word == "esn"));
     let mut common = format!(
-        "\tconnalias=equilibrium\n\ttype={}\n\tauthby=secret\n\tike=aes_gcm256-sha2_256-dh19\n\
+        "\tconnalias=equilibrium\n\ttype={}\n\tauthby=secret\n\tike={}\n\
          \tesp={}\n\treplay-window={}\n\tesn={}\n\tencapsulation={}\n\tnic-offload={}\n\
-         \tikelifetime=24h\n\tsalifetime=24h\n\tleftupdown=%disabled\n",
+         {}\tleftupdown=%disabled\n",
         tunnel.mode,
-        proposal(tunnel.cipher),
+        translated(&ike.gateway_proposals())?,
+        translated(&esp)?,
         tunnel.replay_window,
-        yes(tunnel.esn),
+        yes(has_esn),
         yes(tunnel.udp_encapsulation),
         yes(tunnel.nic_offload),
+        timing(&ike),
     );
     if end.is_route_based() {
         let _ = writeln!(common, "\tipsec-interface={INTERFACE_ID}");
+    }
+    // libreswan otherwise rekeys with the group of IKE, whatever ESP's proposal says.
+    let has_group =
+        |one: &String| one.split('-').filter_map(for_libreswan).any(|it| it.0 == Part::Group);
+    if ike.esp_proposals.is_some_and(|given| !given.0.iter().any(has_group)) {
+        common += "\tpfs=no\n";
     }
     let mut text = String::new();
     for pair in &end.pairs {
         let Pair { local, remote, local_network, remote_network, .. } = pair;
         let _ = writeln!(text, "conn {}\n\tleft={local}\n\tright={remote}", connection(pair));
+        if end.site.dialled().is_some() {
+            let [left, right] = identities(end, pair);
+            let _ = writeln!(text, "\tleftid={left}\n\trightid={right}");
+        }
         if tunnel.mode == Mode::Tunnel {
             let _ = writeln!(text, "\tleftsubnet={local_network}\n\trightsubnet={remote_network}");
         }
         let _ = writeln!(text, "{common}");
     }
-    text
+    Ok(text)
+}
+
+/// libreswan is told when an SA ends, and rekeys a margin before that, or at half of a volume.
+fn timing(ike: &IkePlan) -> String {
+    let shortest = [ike.lifetime, ike.ike_lifetime].into_iter().flatten().map(|it| it.0).min();
+    let margin = shortest.map(|time| Duration::from_secs((time.as_secs() / 2).clamp(1, 60)));
+    let most = Duration::from_secs(86_400);
+    let [esp, own] = ike.lifetimes().map(|it| time((it + margin.unwrap_or_default()).min(most)));
+    let mut lines = vec![format!("ikelifetime={own}"), format!("salifetime={esp}")];
+    lines.extend(
+        margin
+            .iter()
+            .flat_map(|&it| [format!("rekeymargin={}", time(it)), "rekeyfuzz=10%".to_owned()]),
+    );
+    for (unit, most) in [("bytes", ike.lifetime_bytes), ("packets", ike.lifetime_packets)] {
+        lines.extend(most.map(|most| format!("ipsec-max-{unit}={}", most.saturating_mul(2))));
+    }
+    lines.extend((ike.start == Starter::Gateway).then(|| "auto=ondemand".to_owned()));
+    lines.iter().map(|line| format!("\t{line}\n")).collect()
+}
+
+fn identities(end: &End, pair: &Pair) -> [String; 2] {
+    end.identities(pair).map(|identity| match identity {
+        _ if identity.contains('=') => format!("\"{identity}\""),
+        _ if identity.contains('@') || identity.parse::<IpAddr>().is_ok() => identity,
+        _ => format!("@{identity}"),
+    })
 }
 
 fn secrets(end: &End, keys: &Keys) -> String {
     let psk = keys.psk();
-    end.pairs.iter().map(|pair| format!("{} {} : PSK {psk}\n", pair.local, pair.remote)).collect()
+    end.pairs
+        .iter()
+        .map(|pair| format!("{} : PSK {psk}\n", identities(end, pair).join(" ")))
+        .collect()
 }
 
-fn proposal(cipher: Cipher) -> &'static str {
-    match cipher {
-        Cipher::Null => "null-none",
-        Cipher::AesCbc128HmacSha1 => "aes128-sha1",
-        Cipher::AesCbc128HmacSha256 => "aes128-sha2_256",
-        Cipher::AesCbc256HmacSha1 => "aes256-sha1",
-        Cipher::AesCbc256HmacSha256 => "aes256-sha2_256",
-        Cipher::AesGcm128 => "aes_gcm128",
-        Cipher::AesGcm256 => "aes_gcm256",
-        Cipher::ChaCha20Poly1305 => "chacha20_poly1305",
-    }
+/// strongSwan's proposals in libreswan's words.
+fn translated(proposals: &Proposals) -> Result<String> {
+    let one = |proposal: &String| {
+        let mut parts = BTreeMap::<Part, Vec<&str>>::new();
+        for word in proposal.split('-') {
+            match for_libreswan(word) {
+                Some((Part::Numbers, _)) => {}
+                Some((part, own)) if !own.is_empty() => parts.entry(part).or_default().push(own),
+                _ => bail!(
+                    "libreswan cannot be set up with {word}: choose another proposal, or the strongswan backend"
+                ),
+            }
+        }
+        Ok(Vec::from_iter(parts.into_values().map(|mut words| {
+            words.dedup();
+            words.join("+")
+        }))
+        .join("-"))
+    };
+    Ok(proposals.0.iter().map(one).collect::<Result<Vec<_>>>()?.join(","))
 }

@@ -14,6 +14,8 @@ mod tests;
 mod tuning;
 pub mod xfrm;
 
+use std::time::Duration;
+
 use anyhow::Result;
 
 pub use survey::LinuxSurvey;
@@ -50,6 +52,7 @@ done </proc/stat"#,
             // A VLAN or a bond stands for the ports under it.
             tuning: include_str!("tuning.sh"),
             queues: include_str!("queues.sh"),
+            memory: r#"awk '/^(AnonPages|SUnreclaim|Percpu):/ { sum += $2 } END { printf "%.0f\n", sum * 1024 }' /proc/meminfo"#,
             listening: r#"cat /proc/net/tcp /proc/net/tcp6 2>/dev/null |
     while read -r _ own _ state _; do
         if [ "$state" = 0A ]; then printf ' %d ' "0x${own##*:}"; fi
@@ -137,6 +140,14 @@ fn if_port_exists(port: &str, commands: &str) -> String {
 /// What an IKE daemon calls a pair of SAs.
 fn connection(pair: &Pair) -> String {
     format!("equilibrium-{}", pair.index)
+}
+
+/// A time as both IKE daemons write it.
+fn time(time: Duration) -> String {
+    match time.as_secs() {
+        seconds if seconds.is_multiple_of(3600) => format!("{}h", seconds / 3600),
+        seconds => format!("{seconds}s"),
+    }
 }
 
 fn yes(on: bool) -> &'static str {

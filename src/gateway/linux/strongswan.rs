@@ -6,11 +6,12 @@ use std::net::IpAddr;
 use anyhow::Result;
 
 use super::routes::{self, RouteTarget};
-use super::{INTERFACE_ID, connection, ike_files, xfrm, yes};
+use super::{INTERFACE_ID, connection, ike_files, time, xfrm, yes};
 use crate::gateway::backend::{ConfFiles, VpnKind};
-use crate::gateway::{End, Keys, Pair, Survey};
+use crate::gateway::ike::{IkeIdentity, IkePlan, Lifetime, Starter};
+use crate::gateway::{End, Keys, Pair, Role, Survey};
 use crate::remote::Change;
-use crate::wire::esp::Cipher;
+use crate::units::Family;
 
 /// Red Hat's packages keep the folder elsewhere.
 const FIND_CONF: &str = "conf=/etc/swanctl/conf.d/equilibrium.conf\n\
@@ -42,7 +43,7 @@ impl VpnKind for Strongswan {
         );
         let write = ike_files::write("\"$conf\"", &conf(end, keys));
         let connections = Change::new(
-            format!("load {} strongSwan connections ({})", end.pairs.len(), end.tunnel.cipher),
+            format!("load {} strongSwan connections ({})", connections(end).len(), end.esp_name()),
             format!("{FIND_CONF}umask 077\n{write}{load}"),
             xfrm::remove_negotiated(end, &unload),
         );
@@ -67,33 +68,90 @@ pub fn list_rival_files() -> String {
     FIND_CONF.to_owned() + &ike_files::list_rivals("\"$conf\"", others)
 }
 
+/// A connection, which may stand for many of the tester's.
+struct SwanConnection {
+    pair: Pair,
+    remote: String,
+    identities: [String; 2],
+}
+
+/// strongSwan looks through all its connections for each new peer, so many peers share one.
+fn connections(end: &End) -> Vec<SwanConnection> {
+    let shared =
+        end.site.dialled().filter(|ike| end.site.has_endpoints() && ike.start == Starter::Tester);
+    let connection = |&pair: &Pair| {
+        let (identities, remote) = (end.identities(&pair), pair.remote.to_string());
+        let Some(ike) = shared else { return SwanConnection { pair, remote, identities } };
+        let tester = |address| end.site.addresses(Role::Reference, Family::of(address));
+        let (remote, [own, _]) = (tester(pair.remote).endpoints.to_string(), identities);
+        SwanConnection {
+            pair: Pair { remote_network: tester(pair.remote_network.addr()).network, ..pair },
+            identities: [own, ike.identity.as_ref().map_or(remote.clone(), IkeIdentity::pattern)],
+            remote,
+        }
+    };
+    let step = if shared.is_some() { end.tunnel.sas as usize } else { 1 };
+    end.pairs.iter().step_by(step).map(connection).collect()
+}
+
+/// The lines of a child that say when it is rekeyed, and who starts it.
+fn timing(ike: &IkePlan) -> String {
+    let mut lines = vec![format!("rekey_time = {}", time(ike.lifetimes()[0]))];
+    if let Some(Lifetime(time)) = ike.lifetime {
+        // By default a short lifetime would leave no time for the rekey.
+        let (seconds, tenth) = (time.as_secs(), time.as_secs() / 10);
+        lines.extend([
+            format!("life_time = {}s", seconds + tenth.max(60)),
+            format!("rand_time = {tenth}s"),
+        ]);
+    }
+    for (unit, most) in [("bytes", ike.lifetime_bytes), ("packets", ike.lifetime_packets)] {
+        let limits =
+            |most: u64| [("rekey", most), ("life", most.saturating_mul(16)), ("rand", most / 10)];
+        lines.extend(
+            most.into_iter()
+                .flat_map(limits)
+                .map(|(kind, count)| format!("{kind}_{unit} = {count}")),
+        );
+    }
+    lines.extend((ike.start == Starter::Gateway).then(|| "start_action = trap".to_owned()));
+    lines.join("\n        ")
+}
+
 fn conf(end: &End, keys: &Keys) -> String {
-    let tunnel = end.tunnel;
-    let esp = format!("{}-{}", proposal(tunnel.cipher), if tunnel.esn { "esn" } else { "noesn" });
-    let (mode, window) = (tunnel.mode, tunnel.replay_window);
+    let (tunnel, ike) = (end.tunnel, end.ike());
+    let (proposals, esp) = (ike.gateway_proposals(), ike.gateway_esp_proposals(tunnel));
+    let (mode, window, timing) = (tunnel.mode, tunnel.replay_window, timing(&ike));
     let (encap, offload) = (yes(tunnel.udp_encapsulation), yes(tunnel.nic_offload));
     let interface = if end.is_route_based() { INTERFACE_ID } else { 0 };
-    let (mut connections, mut secrets, psk) = (String::new(), String::new(), keys.psk());
-    for pair in &end.pairs {
-        let (name, Pair { local, remote, local_network, remote_network, .. }) =
-            (connection(pair), pair);
+    let mut ike_timing = format!("rekey_time = {}", time(ike.lifetimes()[1]));
+    if let Some(Lifetime(time)) = ike.ike_lifetime {
+        let tenth = time.as_secs() / 10;
+        let _ =
+            write!(ike_timing, "\n    over_time = {}s\n    rand_time = {tenth}s", tenth.max(60));
+    }
+    let (mut text, mut secrets, psk) = (String::new(), String::new(), keys.psk());
+    for SwanConnection { pair, remote, identities } in connections(end) {
+        let (name, Pair { local, local_network, remote_network, .. }) = (connection(&pair), pair);
+        let [local_id, remote_id] =
+            identities.map(|it| if it.contains(' ') { format!("\"{it}\"") } else { it });
         let _ = write!(
-            connections,
+            text,
             "  {name} {{
     version = 2
     local_addrs = {local}
     remote_addrs = {remote}
-    proposals = aes256gcm16-prfsha256-ecp256
+    proposals = {proposals}
     encap = {encap}
     mobike = no
-    rekey_time = 24h
+    {ike_timing}
     local {{
       auth = psk
-      id = {local}
+      id = {local_id}
     }}
     remote {{
       auth = psk
-      id = {remote}
+      id = {remote_id}
     }}
     children {{
       {name} {{
@@ -105,7 +163,7 @@ fn conf(end: &End, keys: &Keys) -> String {
         hw_offload = {offload}
         if_id_in = {interface}
         if_id_out = {interface}
-        rekey_time = 24h
+        {timing}
       }}
     }}
   }}
@@ -113,10 +171,10 @@ fn conf(end: &End, keys: &Keys) -> String {
         );
         let _ = writeln!(
             secrets,
-            "  ike-{name} {{\n    id-1 = {local}\n    id-2 = {remote}\n    secret = {psk}\n  }}"
+            "  ike-{name} {{\n    id-1 = {local_id}\n    id-2 = {remote_id}\n    secret = {psk}\n  }}"
         );
     }
-    format!("connections {{\n{connections}}}\nsecrets {{\n{secrets}}}\n")
+    format!("connections {{\n{text}}}\nsecrets {{\n{secrets}}}\n")
 }
 
 fn terminate(end: &End) -> String {
@@ -125,19 +183,6 @@ fn terminate(end: &End) -> String {
 }
 
 fn for_each_connection(end: &End, command: &str) -> String {
-    let names: Vec<String> = end.pairs.iter().map(connection).collect();
+    let names: Vec<String> = connections(end).iter().map(|it| connection(&it.pair)).collect();
     format!("for name in {}; do\n{command}\ndone\n", names.join(" "))
-}
-
-fn proposal(cipher: Cipher) -> &'static str {
-    match cipher {
-        Cipher::Null => "null",
-        Cipher::AesCbc128HmacSha1 => "aes128-sha1",
-        Cipher::AesCbc128HmacSha256 => "aes128-sha256",
-        Cipher::AesCbc256HmacSha1 => "aes256-sha1",
-        Cipher::AesCbc256HmacSha256 => "aes256-sha256",
-        Cipher::AesGcm128 => "aes128gcm16",
-        Cipher::AesGcm256 => "aes256gcm16",
-        Cipher::ChaCha20Poly1305 => "chacha20poly1305",
-    }
 }

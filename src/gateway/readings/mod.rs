@@ -10,6 +10,7 @@ mod lag;
 pub mod machine;
 mod observer;
 mod queues;
+pub mod rekeys;
 pub mod snapshot;
 mod wraps;
 

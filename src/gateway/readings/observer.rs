@@ -23,7 +23,7 @@ pub struct Observer {
     pub interface: Option<String>,
     /// Whether its SAs must be there, since we set them up.
     needs_sas: bool,
-    ends: Ends,
+    pub ends: Ends,
     /// Lines of shell that make the list of SAs hold all of the plan's.
     named_sas: String,
 }
@@ -102,6 +102,15 @@ impl Observer {
             interrupt::sleep(pause);
             self.snapshot_since(Some(before))
         })
+    }
+
+    /// The bytes that its programs and its kernel's objects take, which leaves caches of files out.
+    pub fn memory(&self) -> Result<u64> {
+        let text = self.host.run(self.os.platform().commands().memory)?;
+        text.lines()
+            .last()
+            .and_then(|line| line.trim().parse().ok())
+            .context("its memory cannot be read")
     }
 
     /// Its firewall as part of a sentence, if that can refuse packets.

@@ -1,5 +1,7 @@
 //! Lines through measured points, under the lines that theory draws.
 
+use std::collections::BTreeSet;
+
 use super::axis::Axis;
 use super::canvas::{COLOURS, Canvas, FAINT_INK, GRID, MARGIN, WIDTH};
 use super::{Chart, paginate};
@@ -35,6 +37,9 @@ pub struct LineChart {
     pub lines: Vec<Line>,
     /// Named grey lines, such as a ceiling. The y axis does not stretch far to show them.
     pub references: Vec<(String, Vec<(f64, f64)>)>,
+    /// Moments on the x axis, each drawn as an upright line, and what they are.
+    pub events: Vec<f64>,
+    pub event_means: String,
     /// What a hollow mark means. It is shown if there is one.
     pub hollow_means: String,
     /// A remark at the foot, such as what the whiskers are.
@@ -87,6 +92,18 @@ impl Chart for LineChart {
         }
         canvas.y = bottom;
         canvas.bottom_axis(&x, &self.x_axis);
+        let places = self.events.iter().map(|&event| x.place(event).round() as i64);
+        let places = BTreeSet::from_iter(places.filter(|&across| across as f64 <= RIGHT));
+        if !places.is_empty() {
+            let (left, middle) = canvas.legend(&self.event_means);
+            let path =
+                String::from_iter(places.iter().map(|across| format!("M{across} {top}V{bottom}")));
+            canvas.push(format!(
+                r#"<path class="events" d="{path}M{:.1} {:.1}v14" stroke="{FAINT_INK}" stroke-dasharray="3 3"/>"#,
+                left + 12.0,
+                middle - 7.0
+            ));
+        }
         for (line, style) in self.lines.iter().zip(0..COLOURS.len()) {
             line.draw(&mut canvas, style, &x, &y);
         }

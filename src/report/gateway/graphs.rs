@@ -19,7 +19,9 @@ struct Rivals<'a> {
 }
 
 fn rivals<'a>(entries: &[&'a Entry]) -> Vec<Rivals<'a>> {
-    let rival = |dimension| matches!(dimension, Dimension::Cipher | Dimension::Variant);
+    let rival = |dimension| {
+        matches!(dimension, Dimension::Cipher | Dimension::Variant | Dimension::Proposal)
+    };
     let no_rivals = grouped(entries, |entry| entry.labels.name(rival)).len() < 2;
     let differs = |dimension| no_rivals || rival(dimension);
     let groups = grouped(entries, |entry| (entry.labels.name(|d| !differs(d)), entry.unit()));

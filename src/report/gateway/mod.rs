@@ -161,6 +161,16 @@ fn grouped<T, K: Clone + Eq + std::hash::Hash>(
 
 /// The names of conditions that both kinds of folder record, so that `compare` can match them.
 pub mod condition {
+    use crate::measure::ike::Negotiated;
+
+    pub fn of_ike(ike: &Negotiated) -> [(&'static str, String); 3] {
+        [
+            ("the IKE proposal", ike.ike_proposal.clone()),
+            ("the authentication", ike.authentication.clone()),
+            ("the tester's IKE daemon", ike.daemon.clone()),
+        ]
+    }
+
     pub const FRAME: &str = "the frame size";
     pub const FAMILY: &str = "the IP version";
     pub const LINK: &str = "the link rate";

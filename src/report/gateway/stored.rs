@@ -156,6 +156,7 @@ fn describe(name: &str, measurement: &Measurement) -> Entry {
     conditions.extend(pinning.map(|pinning| ("the pinning", pinning.to_owned())));
     let far_end = if text::has_peer(&result.trials) { "the tester" } else { "a gateway" };
     conditions.extend(result.trials.first().map(|_| ("the far end", far_end.to_owned())));
+    conditions.extend(result.ike.iter().flat_map(condition::of_ike));
     let evidence = result.evidence.as_ref();
     conditions.extend(evidence.map(|seen| ("the traffic", seen.encryption.label().to_owned())));
     let dut = evidence.and_then(|seen| seen.gateways.iter().find(|gateway| gateway.role == "dut"));

@@ -48,7 +48,8 @@ fn conditions(result: &Rfc2544Result) -> Vec<String> {
         result.sizes.iter().flat_map(|size| &size.evidence).flat_map(|it| &it.gateways);
     let system = gateways.find(|gateway| gateway.role == "dut");
     let system = system.map(|dut| format!("The DUT's system: {}", dut.machine.os));
-    shortened.into_iter().chain([traffic, format!("DUT: {description}")]).chain(system).collect()
+    let lines = shortened.into_iter().chain([traffic, format!("DUT: {description}")]).chain(system);
+    lines.chain(result.ike.iter().flat_map(text::negotiated)).collect()
 }
 
 /// The verdicts, warnings and reasons, each once with the sizes that it holds for.

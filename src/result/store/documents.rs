@@ -28,13 +28,14 @@ named_choices!(
         Soak = "soak",
         Rfc2544 = "rfc2544",
         Selftest = "selftest",
+        Tunnels = "tunnels",
     }
 );
 
 impl RunKind {
     /// Whether the run has parts that a later command can add to.
     pub fn resumes(self) -> bool {
-        matches!(self, Self::Sweep | Self::Hosts | Self::Rfc2544)
+        matches!(self, Self::Sweep | Self::Hosts | Self::Rfc2544 | Self::Tunnels)
     }
 }
 

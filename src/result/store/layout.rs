@@ -20,12 +20,13 @@ pub const EARLIER: &str = "earlier";
 /// Lists the files that a report wrote: the only ones that the next report may replace.
 pub const REPORT_FILES: &str = ".report-files";
 /// What `--json` prints, for each kind of run whose report does not hold it.
-pub const DOCUMENTS: [(RunKind, &str); 5] = [
+pub const DOCUMENTS: [(RunKind, &str); 6] = [
     (RunKind::Search, "search.json"),
     (RunKind::Trial, "trial.json"),
     (RunKind::Soak, "soak.json"),
     (RunKind::Rfc2544, "rfc2544.json"),
     (RunKind::Selftest, "selftest.json"),
+    (RunKind::Tunnels, "tunnels.json"),
 ];
 const MAX_LIST_BYTES: u64 = 64 << 20;
 
@@ -76,7 +77,7 @@ pub fn is_of_report(name: &str) -> bool {
     const FILES: &str = "README.md index.html summary.json results.csv runs.csv sas.csv \
         gnuplot.data gnuplot.data.max gnuplot.plt RAW";
     const GRAPHS: &str = "throughput frame-loss loss size-mbps size-pps sas load latency cpu \
-        scaling variant";
+        scaling variant setup-rate rekey-rate setup-time rekey-time";
     let numbering = |letter: char| letter.is_ascii_digit() || letter == '-';
     let graph = name.strip_suffix(".svg").map(|stem| stem.trim_end_matches(numbering));
     FILES.split(' ').any(|file| file == name)

@@ -14,6 +14,7 @@ use crate::result::{SearchResult, Throughput, TrialRecord};
 #[serde(rename_all = "snake_case")]
 pub enum Dimension {
     Variant,
+    Proposal,
     Cipher,
     Family,
     Sas,
@@ -26,6 +27,7 @@ impl Dimension {
     pub fn name(self) -> &'static str {
         match self {
             Self::Variant => "variant",
+            Self::Proposal => "proposal",
             Self::Cipher => "cipher",
             Self::Family => "family",
             Self::Sas => "SAs",

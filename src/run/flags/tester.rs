@@ -135,9 +135,13 @@ impl TesterFlags {
         self.transmit.iter().chain(&self.receive).map(String::as_str)
     }
 
-    /// Whether the flows' addresses were given, and are no defaults.
-    pub fn names_addresses(&self) -> bool {
-        self.sources.is_some() && self.destinations.is_some()
+    /// Whether the flows' sources were given, and are no defaults.
+    pub fn names_sources(&self) -> bool {
+        self.sources.is_some()
+    }
+
+    pub fn names_destinations(&self) -> bool {
+        self.destinations.is_some()
     }
 
     pub fn direction(&self) -> Direction {

@@ -15,6 +15,7 @@ impl Plan {
         let site = self.site();
         self.check_tunnel()?;
         self.check_peer()?;
+        self.check_ike()?;
         for role in Role::BOTH {
             self.check_access(role, site.gateway(role))?;
             self.check_addresses(role, &site)?;
@@ -35,7 +36,7 @@ impl Plan {
         site.pairs(Role::Dut).map(drop).map_err(|fault| self.fault("tunnel.sas", fault))
     }
 
-    fn refuse(&self, wrong: bool, key: &str, why: impl Display) -> Result<()> {
+    pub(super) fn refuse(&self, wrong: bool, key: &str, why: impl Display) -> Result<()> {
         if wrong { Err(self.fault(key, why)) } else { Ok(()) }
     }
 
@@ -98,7 +99,7 @@ impl Plan {
                 ),
             )?;
             self.refuse(
-                given.is_some() && self.dut.backend.uses_ike(),
+                given.is_some() && (self.dut.backend.uses_ike() || self.ike.is_some()),
                 name,
                 "IKE makes its own keys: give a psk",
             )?;
@@ -119,9 +120,9 @@ impl Plan {
         refuse(tunnel.vpn == Vpn::Hooks, "tunnel.vpn", "speaks only IPsec")?;
         refuse(tunnel.mode == Mode::Transport, "tunnel.mode", "needs a gateway in tunnel mode")?;
         refuse(
-            self.dut.backend.uses_ike(),
+            self.dut.backend.uses_ike() && self.ike.is_none(),
             "dut.backend",
-            "needs manual keys: choose xfrm or setkey",
+            "needs an [ike] section to negotiate, or manual keys: xfrm or setkey",
         )
     }
 
@@ -252,7 +253,7 @@ impl Plan {
     fn check_ends(&self, site: &Site) -> Result<()> {
         let [dut, reference] = Role::BOTH.map(|role| site.gateway(role).backend);
         self.refuse(
-            self.tunnel.vpn == Vpn::Ipsec && dut.uses_ike() != reference.uses_ike(),
+            self.tunnel.vpn == Vpn::Ipsec && !site.peer && dut.uses_ike() != reference.uses_ike(),
             "reference.backend",
             format!("{reference} cannot meet the DUT's {dut}: use IKE (libreswan, strongswan) at both ends, or manual keys (xfrm, setkey) at both"),
         )?;

@@ -1,6 +1,7 @@
 //! A plan: one TOML file that describes the gateways, their tunnel and what to measure.
 
 mod check;
+mod check_ike;
 mod source;
 
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::gateway::deploy::UNREACHABLE;
 use crate::gateway::hooks::Hooks;
+use crate::gateway::ike::IkePlan;
 use source::Source;
 
 use crate::gateway::tuning::PinningPlan;
@@ -33,9 +35,13 @@ pub struct Plan {
     pub tester: TesterSection,
     pub hooks: Hooks,
     pub pinning: Option<PinningPlan>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ike: Option<IkePlan>,
     /// Read by the modules that are built on this one, through [`Plan::section`].
     sweep: Option<toml::Table>,
     hosts: Option<toml::Table>,
+    #[serde(skip_serializing)]
+    tunnels: Option<toml::Table>,
     #[serde(skip)]
     source: Source,
 }
@@ -79,9 +85,13 @@ impl Plan {
         let mut plan =
             Self::parse_for(&text, is_peer).with_context(|| path.display().to_string())?;
         let folder = std::path::absolute(path)?.with_file_name("");
-        let Self { dut, reference, tester, .. } = &mut plan;
+        let Self { dut, reference, tester, ike, .. } = &mut plan;
+        let of_ike = ike
+            .iter_mut()
+            .flat_map(|it| [&mut it.certificate, &mut it.private_key, &mut it.authority]);
         for file in [&mut dut.ssh_config, &mut reference.ssh_config, &mut tester.peer_sas]
             .into_iter()
+            .chain(of_ike)
             .flatten()
         {
             *file = folder.join(&file);
@@ -89,7 +99,7 @@ impl Plan {
         Ok(plan)
     }
 
-    #[cfg(any(test, feature = "internals"))]
+    #[cfg(any(test, feature = "internals", target_os = "linux"))]
     pub fn parse(text: &str) -> Result<Self> {
         Self::parse_for(text, false)
     }
@@ -99,6 +109,10 @@ impl Plan {
         let mut plan = Self { source: source.clone(), ..source.whole()? };
         if is_peer {
             plan.make_tester_the_peer();
+        }
+        if let Some(psk) = plan.ike.as_mut().and_then(|ike| ike.psk.take()) {
+            let is_twice = plan.tunnel.psk.replace(psk).is_some();
+            plan.refuse(is_twice, "ike.psk", "tunnel.psk is set too: keep one")?;
         }
         plan.check()?;
         Ok(plan)
@@ -144,6 +158,7 @@ impl Plan {
             hooks: self.hooks.clone(),
             pinning: self.pinning.clone(),
             peer: self.tester.is_peer(),
+            ike: self.ike.clone(),
         }
     }
 }

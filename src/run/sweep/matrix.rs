@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::plan::listed_once;
 use super::{SweepPlan, Variant};
+use crate::gateway::ike::Proposals;
 use crate::measure::Direction;
 use crate::result::store::{Dimension, Labels, MAX_POINTS};
 use crate::run::Description;
@@ -38,6 +39,7 @@ pub struct Case<'a> {
     pub name: String,
     pub labels: Labels,
     pub variant: Option<&'a Variant>,
+    pub proposals: Option<&'a Proposals>,
     pub configuration: Configuration,
     pub direction: Direction,
     pub frames: FrameMix,
@@ -60,6 +62,9 @@ impl Case<'_> {
         plan.tunnel.cipher = cipher.unwrap_or(plan.tunnel.cipher);
         (plan.tunnel.family, plan.tunnel.sas) = (family, sas);
         plan.pinning = pinned.then(|| plan.pinning.take().unwrap_or_default());
+        if let Some(proposals) = self.proposals {
+            plan.ike.get_or_insert_default().proposals = Some(proposals.clone());
+        }
         plan
     }
 }
@@ -83,6 +88,7 @@ impl<'a> Matrix<'a> {
     pub fn new(plan: &'a SweepPlan, defaults: &Defaults) -> Result<Self> {
         plan.check()?;
         let variants = or(plan.variants.iter().map(Some), None);
+        let proposals = or(plan.proposals.iter().map(Some), None);
         let ciphers = or(plan.ciphers.iter().copied().map(Some), defaults.cipher);
         let families = or(plan.families.iter().copied(), defaults.family);
         let sa_counts = or(plan.sa_counts.iter().copied(), defaults.sas);
@@ -96,6 +102,7 @@ impl<'a> Matrix<'a> {
         let repeats = plan.repeats.unwrap_or(1);
         let counts = [
             variants.len(),
+            proposals.len(),
             ciphers.len(),
             families.len(),
             sa_counts.len(),
@@ -108,7 +115,8 @@ impl<'a> Matrix<'a> {
         ensure!(points <= MAX_POINTS, "this makes {points} points and the limit is {MAX_POINTS}");
 
         let case = |index| {
-            let [variant, cipher, family, sas, pinned, direction, size] = digits(index, counts);
+            let [variant, proposal, cipher, family, sas, pinned, direction, size] =
+                digits(index, counts);
             let (variant, direction) = (variants[variant], directions[direction]);
             let configuration = Configuration {
                 cipher: ciphers[cipher],
@@ -127,6 +135,7 @@ impl<'a> Matrix<'a> {
             let pinned = if pinned { "pinned" } else { "unpinned" };
             let words = [
                 (Dimension::Variant, variant.map(|variant| variant.name.clone())),
+                (Dimension::Proposal, proposals[proposal].map(Proposals::to_string)),
                 (Dimension::Cipher, cipher.map(|cipher| cipher.to_string())),
                 (Dimension::Family, if_varied(families.len(), family.name().into())),
                 (Dimension::Sas, if_varied(sa_counts.len(), format!("{sas}-sa"))),
@@ -141,6 +150,7 @@ impl<'a> Matrix<'a> {
                 name: labels.name(|_| true),
                 labels,
                 variant,
+                proposals: proposals[proposal],
                 configuration,
                 direction,
                 frames,

@@ -9,6 +9,6 @@ pub mod sizes;
 
 #[cfg(any(test, feature = "internals"))]
 pub use matrix::Defaults;
-pub use matrix::{Case, Matrix};
+pub use matrix::{Case, Configuration, Matrix};
 pub use plan::{SweepPlan, Variant, Written};
 pub use programme::Sweep;

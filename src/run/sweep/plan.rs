@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::sizes::{SizeLayer, SizeList};
 
+use crate::gateway::ike::Proposals;
 use crate::measure::Direction;
 use crate::result::SearchKind;
 use crate::units::Family;
@@ -26,6 +27,9 @@ pub struct SweepPlan {
     pub sizes: SizeList,
     pub sizes_are: SizeLayer,
     pub ciphers: Vec<Cipher>,
+    /// For IKE.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub proposals: Vec<Proposals>,
 
     pub families: Vec<Family>,
     #[serde(alias = "sas")]
@@ -93,6 +97,7 @@ impl SweepPlan {
             );
         }
         listed_once("ciphers", self.ciphers.iter().map(|cipher| cipher.name()))?;
+        listed_once("proposals", self.proposals.iter().map(|it| &it.0))?;
         listed_once("families", &self.families)?;
         listed_once("sa_counts", &self.sa_counts)?;
         listed_once("directions", &self.directions)?;

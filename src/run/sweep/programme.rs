@@ -34,11 +34,13 @@ pub struct Sweep<'a> {
 impl<'a> Sweep<'a> {
     /// Refuses now what would fail in the night, or would store one thing under another's name.
     pub fn new(description: &'a Description, matrix: &'a Matrix<'a>) -> Result<Self> {
-        let SweepPlan { ciphers, sa_counts, pinning, .. } = &description.sweep;
+        let SweepPlan { ciphers, sa_counts, pinning, proposals, .. } = &description.sweep;
+        let varies_sas = [ciphers.len(), sa_counts.len(), proposals.len()].iter().any(|&it| it > 1);
+        let negotiates = description.plan.site().dialled().is_some();
         ensure!(
             description.plan.site().is_managed()
                 || description.is_simulated()
-                || (ciphers.len() < 2 && sa_counts.len() < 2 && !pinning.contains(&true)),
+                || ((negotiates || !varies_sas) && !pinning.contains(&true)),
             "to vary ciphers, SAs or pinning, the plan must say how to reach the gateways: \
              set `ssh` under [dut] and [reference], without `observe`, or give [hooks]"
         );

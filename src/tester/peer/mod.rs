@@ -1,14 +1,17 @@
 //! The tester as the far end of the DUT's tunnel.
 
 mod diagnosis;
+pub mod dialing;
 pub mod numbers;
 #[cfg(test)]
 mod tests;
 pub mod watchdog;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use rustc_hash::FxHashSet;
 
 use super::Tester;
 use super::port::soft_counter::Inlet;
@@ -18,6 +21,7 @@ use crate::units::{ETHERNET_HEADER_BYTES, FrameSize};
 use crate::wire::esp::Encapsulation;
 use crate::wire::flows::Flows;
 use crate::wire::peer::{Carriage, Keyring, Unsealer};
+use dialing::{DialOptions, Dialing};
 use numbers::SequenceFile;
 
 /// For a port that the system does not know, such as VALE's.
@@ -38,6 +42,38 @@ pub struct PeerOptions {
     pub may_be_in_service: bool,
     /// Where the sequence numbers are kept, if the SAs outlive the run.
     pub numbers: Option<SequenceFile>,
+    /// Set if the SAs are negotiated.
+    pub dial: Option<DialOptions>,
+}
+
+impl PeerOptions {
+    /// That of the tunnel's link, which is on `port`.
+    fn mtu(&self, port: &str) -> Result<u16> {
+        let own = port::find(port).and_then(|port| port.state()).map(|state| state.mtu).ok();
+        let mtu = self.mtu.map(u32::from).or(own).unwrap_or(USUAL_MTU);
+        ensure!(
+            own.is_none_or(|own| mtu <= own),
+            "--tunnel-mtu is {mtu}, above the MTU of {port}: raise that, or leave the flag out"
+        );
+        ensure!(mtu >= Encapsulation::MIN_MTU.into(), "the MTU of {port}, {mtu}, is too small");
+        Ok(mtu.min((FrameSize::MAX.bytes() - ETHERNET_HEADER_BYTES).into()) as u16)
+    }
+
+    /// All that can be done before `port` is open: takes the SAs, or starts what negotiates them.
+    pub(super) fn prepare(
+        &self,
+        flows: Flows,
+        port: &str,
+    ) -> Result<(Option<FarEnd>, Option<Dialing>)> {
+        ensure!(
+            !self.may_be_in_service || flows.sources.count() <= MAX_SOURCES_IN_SERVICE,
+            "give at most {MAX_SOURCES_IN_SERVICE} --sources for a gateway that may be in service"
+        );
+        Ok(match &self.dial {
+            Some(dial) => (None, Some(Dialing::start(dial, self.mtu(port)?)?)),
+            None => (Some(FarEnd::new(self.clone(), flows, port)?), None),
+        })
+    }
 }
 
 pub struct FarEnd {
@@ -48,19 +84,8 @@ pub struct FarEnd {
 
 impl FarEnd {
     /// For `flows` from the DUT's clear side, and the tunnel on `port`.
-    pub fn new(options: PeerOptions, flows: Flows, port: &str) -> Result<Self> {
-        let own = port::find(port).and_then(|port| port.state()).map(|state| state.mtu).ok();
-        let mtu = options.mtu.map(u32::from).or(own).unwrap_or(USUAL_MTU);
-        ensure!(
-            own.is_none_or(|own| mtu <= own),
-            "--tunnel-mtu is {mtu}, above the MTU of {port}: raise that, or leave the flag out"
-        );
-        ensure!(mtu >= Encapsulation::MIN_MTU.into(), "the MTU of {port}, {mtu}, is too small");
-        ensure!(
-            !options.may_be_in_service || flows.sources.count() <= MAX_SOURCES_IN_SERVICE,
-            "give at most {MAX_SOURCES_IN_SERVICE} --sources for a gateway that may be in service"
-        );
-        let mtu = mtu.min((FrameSize::MAX.bytes() - ETHERNET_HEADER_BYTES).into()) as u16;
+    fn new(options: PeerOptions, flows: Flows, port: &str) -> Result<Self> {
+        let mtu = options.mtu(port)?;
         // With a cable in the DUT's place, it is the forward frames that we encrypt.
         let flows = if options.is_looped { flows.reversed() } else { flows };
         let carriage = carriage(&options, &flows, mtu)?;
@@ -102,21 +127,39 @@ impl Tester {
         self.connect_tunnel()
     }
 
+    /// Our ends of all the tunnels.
+    fn tunnel_addresses(&self) -> FxHashSet<IpAddr> {
+        let planned =
+            self.dialing.iter().flat_map(|it| &it.dialer.plan.tunnels).map(|it| it.address);
+        planned.chain(self.far_end.iter().flat_map(|end| end.carriage.own_addresses())).collect()
+    }
+
     /// Gives the SAs to the ports and lanes that face the tunnel.
     pub(super) fn connect_tunnel(&mut self) -> Result<()> {
-        let Some(FarEnd { carriage, options, .. }) = &self.far_end else { return Ok(()) };
+        let Some(options) = &self.options.peer else { return Ok(()) };
         let far = &self.sides[1];
         let (at, _) = self.locate(far);
         let port = &self.ports[at];
         let counts_clear = self.sides[0].counts && self.sides[0].end.port == port.name;
-        let unsealer = Unsealer::new(carriage, port.neighbours.overhearing());
+        let overhear = port.neighbours.overhearing();
+        let unsealer = match (&self.dialing, &self.far_end) {
+            (Some(it), _) => {
+                Unsealer::negotiated(it.dialer.negotiating(), self.setup.family, overhear)
+            }
+            (None, Some(end)) => Unsealer::new(&end.carriage, overhear),
+            (None, None) => return Ok(()),
+        };
         let counter = port.reception.as_ref().and_then(|reception| reception.in_user_space());
         let counter = counter.context("this engine cannot decrypt")?;
         counter.open_tunnel(Inlet { unsealer, has_test_frames: !counts_clear });
         if !options.is_looped {
-            port.neighbours.answer_for(port.identities.len() - 1, carriage.own_addresses());
+            port.neighbours.answer_for(port.identities.len() - 1, self.tunnel_addresses());
         }
-        for lane in self.lanes.iter_mut().filter(|lane| lane.sealing.is_some()) {
+        self.connect_dialer();
+        let Some(FarEnd { carriage, .. }) = &self.far_end else { return Ok(()) };
+        let is_sealed =
+            |direction| self.sides.iter().any(|it| it.direction == direction && it.in_tunnel);
+        for lane in self.lanes.iter_mut().filter(|lane| is_sealed(lane.direction)) {
             lane.sealing = Some(Arc::clone(carriage));
         }
         self.setup.peer = Some(OwnTunnel {
@@ -131,14 +174,14 @@ impl Tester {
 
     /// Begins to answer for our addresses, unless another machine does.
     pub(super) fn claim_addresses(&self) -> Result<()> {
-        let Some(end) = self.far_end.as_ref().filter(|_| self.options.may_be_in_service()) else {
+        if !self.options.may_be_in_service() {
             return Ok(());
-        };
+        }
         for side in &self.sides {
             let ((at, identity), sources) = (self.locate(side), side.flows.sources);
             let (mut addresses, flags) = match side.in_tunnel {
                 true => {
-                    (end.carriage.own_addresses(), "shut it down, or use other SAs or --rx-address")
+                    (self.tunnel_addresses(), "shut it down, or use another tunnel or --rx-address")
                 }
                 false => (
                     (0..sources.count()).map(|nth| sources.nth(nth)).collect(),

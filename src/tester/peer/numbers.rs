@@ -88,7 +88,7 @@ impl SequenceFile {
         })
     }
 
-    fn replace<'a>(&self, numbers: impl Iterator<Item = (&'a LiveSa, u64)>) -> Result<()> {
+    fn replace<'a>(&self, numbers: impl Iterator<Item = (&'a Arc<LiveSa>, u64)>) -> Result<()> {
         let new = HashMap::<_, _>::from_iter(numbers.map(|(sa, it)| (sa.fingerprint.clone(), it)));
         let write = || -> Result<()> {
             fs::create_dir_all(&self.folder)?;

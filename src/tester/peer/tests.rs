@@ -14,11 +14,15 @@ use ring::aead::{AES_128_GCM, AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use super::numbers::SequenceFile;
 use crate::measure::Request;
 use crate::tester::port::carryless;
+use crate::tester::port::soft_counter::{Desk, Inlet, SoftCounter};
 use crate::units::Family::{self, Ipv4, Ipv6};
 use crate::units::{FrameMix, FrameSize, Pps};
 use crate::wire::esp::Cipher;
 use crate::wire::flows::AddressRange;
-use crate::wire::peer::{Carriage, KeyedSa, Protection, SaTable, Sealer, Unsealer, Workspace};
+use crate::wire::peer::{
+    Carriage, KeyedSa, LivePair, LiveSa, Negotiating, Protection, SaTable, Sealer, Succession,
+    TunnelSas, Unsealer, Workspace,
+};
 use crate::wire::stream::Stream;
 use crate::wire::tag::TrialId;
 use crate::wire::tally::{Counts, Expectation, Tally, TunnelCounts};
@@ -414,6 +418,108 @@ fn what_is_no_test_frame_goes_to_the_slow_path_in_clear() {
         |_, _, _| {},
     );
     assert_eq!(*heard.lock().unwrap(), [clear]);
+}
+
+/// A negotiated tunnel from us to ourselves, whose two directions learn of a rekey separately.
+struct Rekeying {
+    sending: Arc<Succession>,
+    counting: Arc<Succession>,
+    sealer: Sealer,
+    counter: SoftCounter,
+    inbound: Vec<Arc<LiveSa>>,
+}
+
+impl Rekeying {
+    fn sa(spi: u32) -> Arc<LiveSa> {
+        let first = KeyedSa::example(Protection::plain(GCM), Ipv4, 0);
+        Arc::new(
+            LiveSa::new(&KeyedSa { spi, encryption_key: vec![spi as u8; 20], ..first }).unwrap(),
+        )
+    }
+
+    fn new(payload: u64, load: Pps) -> Self {
+        let (stream, sa) = (Stream::example(Ipv4, payload), Self::sa(1));
+        let (sending, counting): (Arc<Succession>, Arc<Succession>) = Default::default();
+        let everything = "0.0.0.0/0".parse().unwrap();
+        let pair = LivePair {
+            to_dut: sa.clone(),
+            from_dut: sa.clone(),
+            networks: vec![(everything, everything)],
+        };
+        let table = Arc::new(SaTable::negotiated(vec![pair], sending.clone()).unwrap());
+        let carriage =
+            Arc::new(Carriage::new(table, &stream.flows.reversed(), 1500, carryless()).unwrap());
+        assert!(carriage.patcher(&stream.frames).is_none(), "negotiated keys are never patched");
+        let sealer = Sealer::new(&carriage, (&stream, TRIAL, 0..stream.flows.count()), (0, 1));
+        let own_addresses = [sa.destination].into_iter().collect();
+        let negotiating = Negotiating {
+            succession: counting.clone(),
+            own_addresses,
+            relay: Box::new(|_| panic!("no IKE")),
+        };
+        let (counter, unsealer) =
+            (SoftCounter::default(), Unsealer::negotiated(negotiating, Ipv4, Box::new(|_| {})));
+        counter.open_tunnel(Inlet { unsealer, has_test_frames: true });
+        counter.begin(Expectation::new(&stream, TRIAL, load, stream.hop.to, true));
+        let mut tunnel = Self { sending, counting, sealer, counter, inbound: Vec::new() };
+        tunnel.accept(1);
+        tunnel
+    }
+
+    fn send_on(&self, spi: u32) {
+        self.sending.publish(0, TunnelSas { to_dut: Some(Self::sa(spi)), from_dut: Vec::new() });
+    }
+
+    fn accept(&mut self, spi: u32) {
+        self.inbound.push(Self::sa(spi));
+        self.counting.publish(0, TunnelSas { to_dut: None, from_dut: self.inbound.clone() });
+    }
+
+    fn frames(&mut self, count: usize) -> Vec<Vec<u8>> {
+        let mut buffer = [self.sealer.template(), &[0; 1500]].concat();
+        Vec::from_iter((0..count).map(|_| {
+            let length = write(&mut self.sealer, &mut buffer);
+            buffer[..length].to_vec()
+        }))
+    }
+
+    /// Returns the frames received, those with an unknown SPI, and those that we dropped.
+    fn count(&self, frames: &[Vec<u8>]) -> [u64; 3] {
+        let frames = Vec::from_iter(frames.iter().map(Vec::as_slice));
+        self.counter.count(&frames, false, &mut Desk::default(), |_| panic!("a stray frame"));
+        let arrivals = self.counter.arrivals(0);
+        [arrivals.counts.received, arrivals.counts.tunnel.unknown_spi, arrivals.dropped]
+    }
+}
+
+#[test]
+fn no_frame_is_lost_in_a_rekey_whichever_end_has_the_new_keys_first() {
+    for load in [SLOW, FAST] {
+        let mut tunnel = Rekeying::new(18, load);
+        let old = tunnel.frames(100);
+        tunnel.send_on(2);
+        let new = tunnel.frames(100);
+        assert_eq!(
+            [34, 38].map(|at| [&old[99], &new[0]].map(|it| number(it, at))),
+            [[1, 2], [100, 1]]
+        );
+        assert_eq!(tunnel.count(&[&old[..50], &new[..50]].concat()), [50, 50, 0]);
+        tunnel.accept(2);
+        assert_eq!(tunnel.count(&[]), [100, 0, 0]);
+        assert_eq!(tunnel.count(&[&new[50..], &old[50..]].concat()), [200, 0, 0]);
+    }
+}
+
+#[test]
+fn frames_that_found_no_room_until_their_keys_came_are_the_testers_loss() {
+    let mut tunnel = Rekeying::new(1400, SLOW);
+    tunnel.send_on(2);
+    let (frames, all) = (tunnel.frames(1), 25_000);
+    assert_eq!(tunnel.count(&vec![frames[0].clone(); all]), [0, all as u64, 0]);
+    tunnel.accept(2);
+    let [received, unknown, dropped] = tunnel.count(&[]);
+    assert!(received == 1 && unknown == 0 && dropped > 0);
+    assert_eq!(received + tunnel.counter.counts().tunnel.replayed + dropped, all as u64);
 }
 
 #[test]

@@ -4,18 +4,23 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::measure::{OwnTunnel, Sample};
+use crate::measure::Sample;
 use crate::wire::tally::Counts;
 
 /// The tunnel is down when nothing has come through for so long, and of so many frames.
 const SILENCE: (Duration, u64) = (Duration::from_secs(3), 50);
 
-#[derive(Default)]
 pub struct Watchdog {
     last_arrival: Sample,
+    /// What to say of a tunnel that is down.
+    advice: &'static str,
 }
 
 impl Watchdog {
+    pub fn new(advice: &'static str) -> Self {
+        Self { last_arrival: Sample::default(), advice }
+    }
+
     pub fn check(&mut self, now: Sample, counts: &Counts) -> Result<()> {
         ensure!(
             counts.tunnel.in_clear == 0,
@@ -30,7 +35,7 @@ impl Watchdog {
             now.at.saturating_sub(last.at) < SILENCE.0 || now.sent < last.sent + SILENCE.1,
             "the tunnel is down, so the test was stopped: nothing came through for {} s. {}",
             SILENCE.0.as_secs(),
-            OwnTunnel::RELOAD
+            self.advice
         );
         Ok(())
     }
@@ -42,7 +47,7 @@ mod tests {
 
     /// The millisecond at which a trial is stopped whose frames arrive until `dies_at`.
     fn stopped_at(pps: u64, dies_at: u64) -> Option<u64> {
-        let mut watchdog = Watchdog::default();
+        let mut watchdog = Watchdog::new("");
         (0..=60_000).step_by(10).find(|&ms| {
             let (sent, received) = (ms * pps / 1000, ms.min(dies_at) * pps / 1000);
             let now = Sample { at: Duration::from_millis(ms), sent, received };

@@ -82,6 +82,9 @@ pub struct Duty {
     /// Whether it is the far end of the tunnel, so that it must count in user space.
     #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "netmap always does"))]
     pub ends_tunnel: bool,
+    /// Whether IKE on it is the tester's, and not the host's.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "netmap sees every frame"))]
+    pub takes_ike: bool,
     /// The CPUs for threads that count, where the engine has such threads.
     pub counting_cpus: Vec<usize>,
     /// Whether frames carry a VLAN tag, which a NIC may filter out.

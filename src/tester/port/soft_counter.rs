@@ -50,6 +50,7 @@ impl SoftCounter {
         // Free the old one first, so that there are never two.
         rules.tally = None;
         rules.tally = Some(Tally::new(expected));
+        rules.inlet.iter().for_each(|inlet| inlet.unsealer.forget_early());
         *self.totals() = Subtotals::default();
     }
 
@@ -68,7 +69,7 @@ impl SoftCounter {
         mut pass_on: impl FnMut(&[u8]),
     ) {
         frames.iter().for_each(|frame| prefetch(frame.as_ptr()));
-        let (rules, mut counts, mut delays) = (self.rules(), Counts::default(), Vec::new());
+        let (rules, mut counts, mut delays) = (self.current_rules(), Counts::default(), Vec::new());
         let mut settle = |frame: &[u8], owner| match owner {
             Owner::Tester => {}
             Owner::Timed(sent_at) => delays.push(sent_at.age_ns(os::now_ns())),
@@ -106,7 +107,15 @@ impl SoftCounter {
     }
 
     pub fn counts(&self) -> Counts {
-        self.totals().counts
+        self.counts_and_misses(&self.current_rules()).0
+    }
+
+    /// Also how many frames were dropped while they waited for their keys.
+    fn counts_and_misses(&self, rules: &CountingRules) -> (Counts, u64) {
+        let (unknown, missed) = rules.inlet.as_ref().map_or((0, 0), |it| it.unsealer.early());
+        let mut counts = self.totals().counts;
+        counts.tunnel.unknown_spi += unknown;
+        (counts, missed)
     }
 
     pub fn take_delays(&self) -> Vec<u64> {
@@ -115,15 +124,30 @@ impl SoftCounter {
 
     /// The trial so far, given how many frames the engine's rings dropped.
     pub fn arrivals(&self, dropped: u64) -> Arrivals {
-        let (rules, totals) = (self.rules(), self.totals());
+        let rules = self.current_rules();
+        let (counts, missed) = self.counts_and_misses(&rules);
         Arrivals {
-            counts: totals.counts,
+            counts,
             flows_heard: rules.tally.as_ref().and_then(Tally::flows_heard),
             kept_flow: rules.tally.as_ref().and_then(Tally::kept_flow),
-            dropped,
+            dropped: dropped + missed,
             overflowed: false,
-            longest_backlog: totals.longest_backlog,
+            longest_backlog: self.totals().longest_backlog,
         }
+    }
+
+    /// The rules, with all the SAs that have been negotiated so far.
+    fn current_rules(&self) -> RwLockReadGuard<'_, CountingRules> {
+        let rules = self.rules();
+        if !rules.inlet.as_ref().is_some_and(|inlet| inlet.unsealer.is_behind()) {
+            return rules;
+        }
+        drop(rules);
+        if let CountingRules { tally, inlet: Some(inlet) } = &mut *self.rules_mut() {
+            let tally = tally.as_ref().filter(|_| inlet.has_test_frames);
+            inlet.unsealer.catch_up(tally, &mut self.totals().counts);
+        }
+        self.rules()
     }
 
     fn rules(&self) -> RwLockReadGuard<'_, CountingRules> {

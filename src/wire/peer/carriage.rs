@@ -93,11 +93,6 @@ impl Carriage {
         self.used.iter().map(|&at| &self.table.pairs[at as usize])
     }
 
-    /// Their places in the table.
-    pub(super) fn places(&self) -> &[u32] {
-        &self.used
-    }
-
     /// The place of the pair for our `nth` test address.
     pub(super) fn place_of(&self, nth: u32) -> u32 {
         self.pair_of_address[nth as usize]
@@ -137,7 +132,7 @@ impl Carriage {
     pub fn wrap(&self, frame: &[u8], source: IpAddr, hop: &Hop) -> Vec<u8> {
         // A reply through a NAT may have another address, and then takes the first SA.
         let place = self.place_of(self.addresses.position(source).unwrap_or(0));
-        let sa = &self.table.pairs[place as usize].to_dut;
+        let sa = &self.table.outbound(place);
         let (tunnel, inner) = (&self.encapsulation, &frame[hop.header_bytes()..]);
         let numbers = (sa.sequence.fetch_add(1, Relaxed) + 1, self.table.take_ivs(1));
         let mut packet = vec![0; buffer_bytes(tunnel, inner.len())];

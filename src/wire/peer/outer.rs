@@ -10,9 +10,9 @@ use crate::wire::link::{self, be16};
 use crate::wire::stream::TTL;
 
 const ESP: u8 = 50;
-const UDP: u8 = 17;
+pub const UDP: u8 = 17;
 const IPV6_FRAGMENT: u8 = 44;
-const UDP_PORT: u16 = 4500;
+pub const UDP_PORT: u16 = 4500;
 const DONT_FRAGMENT: u8 = 0x40;
 const MORE_FRAGMENTS: u16 = 0x2000;
 /// The IP, UDP and ESP headers and an IV of 8 bytes fit this, which is copied as one piece.
@@ -43,7 +43,7 @@ impl Envelope {
         header.extend([sa.source, sa.destination].into_iter().flat_map(octets));
         let (ip_sum, ip_bytes) = (fold(add(&header)), header.len() as u8);
         if sa.protection.udp {
-            header.extend([UDP_PORT, UDP_PORT, 0, 0].map(u16::to_be_bytes).as_flattened());
+            header.extend([UDP_PORT, sa.far_port, 0, 0].map(u16::to_be_bytes).as_flattened());
         }
         let esp_at = header.len() as u8;
         header.extend(sa.spi.to_be_bytes());
@@ -159,6 +159,16 @@ impl<'a> OuterPacket<'a> {
     #[inline(always)]
     pub fn parse(frame: &'a [u8]) -> Option<Self> {
         let (family, packet) = link::ip_packet(frame)?;
+        Self::of_family(family, packet)
+    }
+
+    /// For a packet with no frame around it.
+    pub fn of_ip(packet: &'a [u8]) -> Option<Self> {
+        Self::of_family(Family::of_packet(packet), packet)
+    }
+
+    #[inline(always)]
+    fn of_family(family: Family, packet: &'a [u8]) -> Option<Self> {
         let payload = |from: usize, to: usize| packet.get(from..to.min(packet.len()));
         if family == Family::Ipv4 {
             let header: &[u8; 20] = packet.first_chunk()?;
@@ -183,11 +193,12 @@ impl<'a> OuterPacket<'a> {
         Some(Self { protocol, payload, fragment, ..whole })
     }
 
+    pub fn source(&self) -> IpAddr {
+        address(&self.addresses[..self.addresses.len() / 2])
+    }
+
     pub fn destination(&self) -> IpAddr {
-        match self.addresses.last_chunk::<16>() {
-            Some(&octets) => octets.into(),
-            None => std::array::from_fn::<u8, 4, _>(|at| self.addresses[4 + at]).into(),
-        }
+        address(&self.addresses[self.addresses.len() / 2..])
     }
 
     #[inline(always)]
@@ -213,6 +224,13 @@ impl<'a> OuterPacket<'a> {
         let (spi, sent) = ((header >> 32) as u32, header as u32);
         // IKE begins with four zeros, where the SPI would be (RFC 3948 §2.2).
         (spi != 0).then_some(Esp { spi, sent, bytes, in_udp: self.protocol == UDP })
+    }
+}
+
+fn address(octets: &[u8]) -> IpAddr {
+    match octets.first_chunk::<16>() {
+        Some(&octets) => octets.into(),
+        None => std::array::from_fn::<u8, 4, _>(|at| octets[at]).into(),
     }
 }
 

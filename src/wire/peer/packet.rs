@@ -34,10 +34,7 @@ pub fn by_library(
     if !rest.is_empty() {
         body[head.len()..][..rest.len()].copy_from_slice(rest);
     }
-    write_trailer(
-        &mut body[inner..padded],
-        if head[0] >> 4 == 4 { Family::Ipv4 } else { Family::Ipv6 },
-    );
+    write_trailer(&mut body[inner..padded], Family::of_packet(head));
     sa.suite.seal(&mut packet[envelope.esp_at()..length], sa.upper_half(sequence), iv);
     outer::finish(packet, envelope.esp_at(), length);
     length

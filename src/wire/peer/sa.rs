@@ -10,6 +10,7 @@ use ipnet::IpNet;
 use sha2::{Digest, Sha256};
 
 use super::suite::{Suite, UpperHalf};
+use super::{Succession, UDP_PORT};
 use crate::wire::esp::Cipher;
 
 /// How an SA protects its packets.
@@ -54,6 +55,8 @@ pub struct LiveSa {
     /// Tells it from any SA with other keys, addresses or SPI.
     pub fingerprint: String,
     pub(super) suite: Suite,
+    /// The DUT's port for ESP in UDP, which a NAT may have changed.
+    pub far_port: u16,
     /// The highest sequence number that has been sent, or heard.
     pub sequence: AtomicU64,
     /// How often the upper half of that number may still be searched for.
@@ -61,8 +64,8 @@ pub struct LiveSa {
 }
 
 pub struct LivePair {
-    pub to_dut: LiveSa,
-    pub from_dut: LiveSa,
+    pub to_dut: Arc<LiveSa>,
+    pub from_dut: Arc<LiveSa>,
     pub networks: Vec<(IpNet, IpNet)>,
 }
 
@@ -71,6 +74,8 @@ pub struct SaTable {
     /// Whether this run made the keys and will remove them. Only then may an IV be used twice,
     /// which gives away AES-GCM's authentication key.
     pub is_disposable: bool,
+    /// What replaces the pairs, if they were negotiated. A tunnel's number is its pair's place.
+    pub(super) succession: Option<Arc<Succession>>,
     /// One range serves all SAs and senders, since SAs may share a key.
     next_iv: AtomicU64,
 }
@@ -92,13 +97,30 @@ impl Keyring {
 impl SaTable {
     pub fn new(pairs: &[KeyedPair], is_disposable: bool) -> Result<Self> {
         let live = |pair: &KeyedPair| {
-            let (to_dut, from_dut) = (LiveSa::new(&pair.to_dut)?, LiveSa::new(&pair.from_dut)?);
-            let to_dut = LiveSa { suite: to_dut.suite.for_sealing(), ..to_dut };
+            let to_dut = LiveSa::outbound(&pair.to_dut, UDP_PORT)?.into();
+            let from_dut = LiveSa::new(&pair.from_dut)?.into();
             Ok(LivePair { to_dut, from_dut, networks: pair.networks.clone() })
         };
+        Self::of(pairs.iter().map(live).collect::<Result<_>>()?, is_disposable, None)
+    }
+
+    pub fn negotiated(pairs: Vec<LivePair>, succession: Arc<Succession>) -> Result<Self> {
+        Self::of(pairs, false, Some(succession))
+    }
+
+    fn of(
+        pairs: Vec<LivePair>,
+        is_disposable: bool,
+        succession: Option<Arc<Succession>>,
+    ) -> Result<Self> {
         // A key may serve many runs, so each starts somewhere else.
-        let next_iv = AtomicU64::new(getrandom::u64()?);
-        Ok(Self { pairs: pairs.iter().map(live).collect::<Result<_>>()?, is_disposable, next_iv })
+        Ok(Self { pairs, is_disposable, succession, next_iv: AtomicU64::new(getrandom::u64()?) })
+    }
+
+    /// The SA to send on now, for the pair in this `place`.
+    pub(super) fn outbound(&self, place: u32) -> Arc<LiveSa> {
+        let latest = self.succession.as_ref().and_then(|succession| succession.of(place).to_dut);
+        latest.unwrap_or_else(|| Arc::clone(&self.pairs[place as usize].to_dut))
     }
 
     /// The first of `count` IVs that nobody else will use.
@@ -108,7 +130,12 @@ impl SaTable {
 }
 
 impl LiveSa {
-    fn new(sa: &KeyedSa) -> Result<Self> {
+    pub fn outbound(sa: &KeyedSa, far_port: u16) -> Result<Self> {
+        let sa = Self::new(sa)?;
+        Ok(Self { suite: sa.suite.for_sealing(), far_port, ..sa })
+    }
+
+    pub fn new(sa: &KeyedSa) -> Result<Self> {
         let KeyedSa { source, destination, spi, protection, .. } = *sa;
         let suite = Suite::new(protection.cipher, &sa.encryption_key, &sa.integrity_key)?;
         let (sequence, searches_left) = (AtomicU64::new(0), AtomicU8::new(4));
@@ -122,6 +149,7 @@ impl LiveSa {
             protection,
             fingerprint,
             suite,
+            far_port: UDP_PORT,
             sequence,
             searches_left,
         })

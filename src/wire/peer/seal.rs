@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::outer::{Envelope, Fragments};
 use super::packet::{MIN_BYTES, buffer_bytes, by_library};
 use super::patch::{Multiply, Patch};
-use super::{Carriage, Carryless};
+use super::{Carriage, Carryless, LiveSa};
 use crate::units::{Family, FrameSize};
 use crate::wire::esp::HEADER_BYTES;
 use crate::wire::source::FreeBuffers;
@@ -31,6 +31,10 @@ pub struct Sealer {
     body_at: usize,
     carriage: Arc<Carriage>,
     outlets: Vec<Outlet>,
+    /// By the place of their pair in the table.
+    outlet_of_place: FxHashMap<u32, u32>,
+    /// How many changes to negotiated SAs have been followed.
+    changes_seen: u64,
     /// One for each outlet.
     next_sequences: Vec<u64>,
     /// The step between this sender's sequence numbers: the other senders have those between.
@@ -54,8 +58,13 @@ pub struct Sealer {
 /// One SA, as one sender uses it.
 struct Outlet {
     envelope: Envelope,
-    /// Its pair's place in the table.
-    place: u32,
+    sa: Arc<LiveSa>,
+}
+
+impl Outlet {
+    fn new(sa: Arc<LiveSa>) -> Self {
+        Self { envelope: Envelope::new(&sa), sa }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -95,8 +104,7 @@ impl Sealer {
             let place = carriage.place_of(source);
             outlet_of_source[source as usize] =
                 *outlet_of_place.entry(place).or_insert_with(|| {
-                    let sa = &pairs[place as usize].to_dut;
-                    outlets.push(Outlet { envelope: Envelope::new(sa), place });
+                    outlets.push(Outlet::new(Arc::clone(&pairs[place as usize].to_dut)));
                     outlets.len() as u32 - 1
                 });
         }
@@ -106,7 +114,7 @@ impl Sealer {
         let (packet, distinct) = (&plain[..], stream.frames.distinct());
         let patching = carriage.patcher(&stream.frames).map(|carryless| {
             let iv = carriage.table.take_ivs(1);
-            let sas = outlets.iter().map(|outlet| &pairs[outlet.place as usize].to_dut);
+            let sas = outlets.iter().map(|outlet| &outlet.sa);
             let patches = sas.flat_map(|sa| {
                 let shape = |size: &FrameSize| (packet, size.packet_bytes().into(), tunnel.inner);
                 distinct.iter().map(move |size| Patch::new(sa, shape(size), iv, carryless))
@@ -125,8 +133,7 @@ impl Sealer {
         let body_at = outlets[0].envelope.esp_at() + HEADER_BYTES + tunnel.cipher.layout().iv;
         let mut whole = vec![0; buffer_bytes(tunnel, largest)];
         whole[body_at..][..largest].copy_from_slice(&packet[..largest]);
-        let first_sequence =
-            |it: &Outlet| pairs[it.place as usize].to_dut.sequence.load(Relaxed) + 1 + turn;
+        let first_sequence = |it: &Outlet| it.sa.sequence.load(Relaxed) + 1 + turn;
         let in_one_frame = &whole[..whole.len().min(tunnel.mtu.into())];
         Self {
             template: stream.hop.frame(tunnel.outer.ether_type(), in_one_frame),
@@ -138,6 +145,8 @@ impl Sealer {
             plain,
             body_at,
             outlets,
+            outlet_of_place,
+            changes_seen: 0,
             stride,
             sizes,
             next_size: 0,
@@ -177,7 +186,24 @@ impl Sealer {
         match (steady.map(|it| it.carryless), self.clear.family) {
             (Some(carryless), Family::Ipv4) => self.fill_steadily(buffers, carryless.short),
             (Some(carryless), Family::Ipv6) => self.fill_steadily(buffers, carryless.long),
-            (None, _) => buffers.fill(|buffer| self.write(buffer)),
+            (None, _) => {
+                self.follow_rekeys();
+                buffers.fill(|buffer| self.write(buffer))
+            }
+        }
+    }
+
+    /// A negotiated SA has one sender, since the gateway may keep a replay window.
+    fn follow_rekeys(&mut self) {
+        let succession = self.carriage.table.succession.as_ref();
+        let Some(succession) = succession.filter(|it| it.has_news(self.changes_seen)) else {
+            return;
+        };
+        for (place, sas) in succession.since(&mut self.changes_seen) {
+            if let Some((&at, sa)) = self.outlet_of_place.get(&place).zip(sas.to_dut) {
+                self.next_sequences[at as usize] = sa.sequence.load(Relaxed) + 1;
+                self.outlets[at as usize] = Outlet::new(sa);
+            }
         }
     }
 
@@ -241,7 +267,7 @@ impl Sealer {
         let (clear, source) = heads.take();
         heads.finish();
         let at = self.outlet_of_source[source as usize] as usize;
-        let (Outlet { envelope, place }, sequence) = (&self.outlets[at], self.next_sequences[at]);
+        let (Outlet { envelope, sa }, sequence) = (&self.outlets[at], self.next_sequences[at]);
         self.next_sequences[at] += self.stride;
         if let Some(Patching { carryless, patches, kinds }) = &self.patching {
             let (patch, shape) =
@@ -264,7 +290,11 @@ impl Sealer {
         }
         let numbers = (sequence, self.ivs.start);
         self.ivs.start = self.ivs.start.wrapping_add(1);
-        let (head, sa) = (clear.as_flattened(), &table.pairs[*place as usize].to_dut);
+        if table.succession.is_some() {
+            // Rekeys by volume go by this.
+            sa.sequence.store(sequence, Relaxed);
+        }
+        let head = clear.as_flattened();
         let rest = self.plain.get(head.len()..size.inner).unwrap_or_default();
         by_library(sa, envelope, (head, rest, size.inner), numbers, packet);
         sequence
@@ -274,8 +304,7 @@ impl Sealer {
 /// The next trial goes on from the highest number that any sender used.
 impl Drop for Sealer {
     fn drop(&mut self) {
-        for (Outlet { place, .. }, next_sequence) in self.outlets.iter().zip(&self.next_sequences) {
-            let sa = &self.carriage.table.pairs[*place as usize].to_dut;
+        for (Outlet { sa, .. }, next_sequence) in self.outlets.iter().zip(&self.next_sequences) {
             sa.sequence.fetch_max(next_sequence.saturating_sub(self.stride), Relaxed);
         }
     }

@@ -3,17 +3,15 @@
 //! Most frames of a fast trial are decrypted only as far as the tag. A sample is authenticated, and
 //! so is each frame that does not look like a sound one of the trial.
 
-use std::net::IpAddr;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustc_hash::{FxHashMap, FxHashSet};
-
+use super::ike::IkeDatagram;
+use super::inbound::InboundSas;
 use super::outer::{Esp, OuterPacket};
 use super::reassembly::Reassembly;
 use super::sa::LiveSa;
 use super::suite::xor;
-use super::{Block, Carriage};
+use super::{Block, Carriage, Negotiating};
 use crate::units::Family;
 use crate::wire::esp::{HEADER_BYTES, Layout, TRAILER_BYTES};
 use crate::wire::likeness::Likeness;
@@ -33,9 +31,9 @@ const DUMMY: u8 = 59;
 pub type Overhear = Box<dyn Fn(&[u8]) + Send + Sync>;
 
 pub struct Unsealer {
-    carriage: Arc<Carriage>,
-    place_of_spi: FxHashMap<u32, u32>,
-    own_addresses: FxHashSet<IpAddr>,
+    sas: InboundSas,
+    /// Of the test frames.
+    family: Family,
     reassembly: Reassembly,
     overhear: Overhear,
 }
@@ -70,15 +68,44 @@ impl<const N: usize> Peek<'_, N> {
 }
 
 impl Unsealer {
-    pub fn new(carriage: &Arc<Carriage>, overhear: Overhear) -> Self {
-        let spis = carriage.pairs().map(|pair| pair.from_dut.spi);
-        Self {
-            place_of_spi: spis.zip(carriage.places().iter().copied()).collect(),
-            own_addresses: carriage.pairs().map(|pair| pair.from_dut.destination).collect(),
-            carriage: Arc::clone(carriage),
-            reassembly: Reassembly::default(),
-            overhear,
+    pub fn new(carriage: &Carriage, overhear: Overhear) -> Self {
+        let (sas, family) = (InboundSas::fixed(carriage), carriage.encapsulation.inner);
+        Self { sas, family, reassembly: Reassembly::default(), overhear }
+    }
+
+    pub fn negotiated(negotiating: Negotiating, family: Family, overhear: Overhear) -> Self {
+        let sas = InboundSas::negotiated(negotiating);
+        Self { sas, family, reassembly: Reassembly::default(), overhear }
+    }
+
+    /// Whether SAs have been negotiated that [`Self::catch_up`] has yet to take.
+    #[inline]
+    pub fn is_behind(&self) -> bool {
+        self.sas.is_behind()
+    }
+
+    /// Takes those SAs, and counts the packets that have waited for them. These are not timed,
+    /// since that wait was ours.
+    pub fn catch_up(&mut self, tally: Option<&Tally>, counts: &mut Counts) {
+        self.sas.catch_up();
+        let (known, work) = (
+            self.sas.early().release(|spi| self.sas.get(spi).is_some()),
+            &mut Workspace::default(),
+        );
+        for packet in known {
+            self.count_whole(&packet.macs, &packet.outer(), tally, counts, work);
         }
+    }
+
+    /// Since [`Self::forget_early`]: the packets that still have no negotiated SA, and those that
+    /// there was no room for until theirs came.
+    pub fn early(&self) -> (u64, u64) {
+        let early = self.sas.early();
+        (early.unknown(), early.missed)
+    }
+
+    pub fn forget_early(&self) {
+        *self.sas.early() = Default::default();
     }
 
     /// Adds `frames` to `counts`, and tells whose each is. `tally` is there if a trial's frames are
@@ -99,7 +126,7 @@ impl Unsealer {
         for frames in frames.chunks(AT_ONCE) {
             let state = (&mut *counts, &mut *work);
             // The IP and UDP headers and any tag are in so many blocks.
-            match (self.carriage.encapsulation.inner, tally.is_tagged()) {
+            match (self.family, tally.is_tagged()) {
                 (Family::Ipv4, _) => {
                     self.sample::<3>(frames, Family::Ipv4, tally, state, &mut tell)
                 }
@@ -184,16 +211,11 @@ impl Unsealer {
     ) -> Option<Peek<'a, N>> {
         let packet = OuterPacket::parse(frame).filter(|packet| packet.fragment.is_none())?;
         let Esp { spi, sent, bytes, in_udp } = packet.esp()?;
-        *last = last.filter(|sa| sa.spi == spi).or_else(|| self.sa(spi));
+        *last = last.filter(|sa| sa.spi == spi).or_else(|| self.sas.get(spi));
         let sa = last.filter(|sa| packet.is_for(&sa.destination) && sa.protection.udp == in_udp)?;
         let Layout { iv, icv, .. } = sa.suite.layout;
         let room = bytes.len().checked_sub(HEADER_BYTES + iv + TRAILER_BYTES + icv)?;
         Some(Peek { sa, sent, room, masks: sa.suite.begin_peek(bytes, head)? })
-    }
-
-    #[inline]
-    fn sa(&self, spi: u32) -> Option<&LiveSa> {
-        Some(&self.carriage.table.pairs[*self.place_of_spi.get(&spi)? as usize].from_dut)
     }
 
     /// Counts a frame after decrypting all of it.
@@ -226,7 +248,7 @@ impl Unsealer {
         counts: &mut Counts,
         work: &mut Workspace,
     ) -> Owner {
-        let is_ours = packet.may_be_esp() && self.own_addresses.contains(&packet.destination());
+        let is_ours = packet.may_be_esp() && self.sas.ends_at(packet.destination());
         let Some(place) = packet.fragment.filter(|_| is_ours) else { return Owner::Host };
         let (mut payload, mut owner) = (std::mem::take(&mut work.reassembled), Owner::Tester);
         if self.reassembly.add(packet, place, &mut payload) {
@@ -245,12 +267,19 @@ impl Unsealer {
         counts: &mut Counts,
         work: &mut Workspace,
     ) -> Owner {
-        let Some(Esp { spi, sent, bytes, in_udp }) = packet.esp() else { return Owner::Host };
+        let Some(Esp { spi, sent, bytes, in_udp }) = packet.esp() else {
+            return self.relay(packet);
+        };
         let suits = |sa: &&LiveSa| packet.is_for(&sa.destination) && sa.protection.udp == in_udp;
-        let Some(sa) = self.sa(spi).filter(suits) else {
-            let is_ours = self.own_addresses.contains(&packet.destination());
-            counts.tunnel.unknown_spi += u64::from(is_ours);
-            return if is_ours { Owner::Tester } else { Owner::Host };
+        let Some(sa) = self.sas.get(spi).filter(suits) else {
+            if !self.sas.ends_at(packet.destination()) {
+                return Owner::Host;
+            }
+            match self.sas.negotiating.is_some() && self.sas.get(spi).is_none() {
+                true => self.sas.early().keep(spi, macs, packet),
+                false => counts.tunnel.unknown_spi += 1,
+            }
+            return Owner::Tester;
         };
         let ((highest, mut sequence), duplicated) = (sa.place(sent), counts.duplicated);
         let Some(owner) = self.open(sa, (macs, bytes, &mut sequence), tally, counts, work) else {
@@ -259,6 +288,16 @@ impl Unsealer {
         };
         note_sequence(sa, highest, sequence, duplicated, counts);
         owner
+    }
+
+    /// Passes `packet` on if it is IKE for one of our tunnels.
+    fn relay(&self, packet: &OuterPacket) -> Owner {
+        let datagram = IkeDatagram::arriving(packet).filter(|it| self.sas.ends_at(it.destination));
+        let Some((negotiating, datagram)) = self.sas.negotiating.as_ref().zip(datagram) else {
+            return Owner::Host;
+        };
+        (negotiating.relay)(&datagram);
+        Owner::Tester
     }
 
     /// Counts a frame after authenticating it. None if that fails, or it decrypts to no packet.

@@ -14,7 +14,7 @@ use anyhow::Result;
 use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 
-use crate::lab::{Kernel, Software};
+use crate::lab::{GuestTester, Software};
 use crate::remote::tool::{self, UNSHARE};
 pub use emulator::Emulator;
 pub use kernel::KernelFiles;
@@ -44,10 +44,10 @@ impl Image {
         })
     }
 
-    pub fn for_tester(kernel: Kernel) -> Result<Self> {
+    pub fn for_tester(tester: &GuestTester) -> Result<Self> {
         Ok(Self {
-            kernel: KernelFiles::fetch(kernel)?,
-            userland: Userland::fetch(Software::Debian12)?,
+            kernel: KernelFiles::fetch(tester.kernel)?,
+            userland: Userland::fetch(tester.software)?,
             emulator: Emulator::fetch()?,
         })
     }

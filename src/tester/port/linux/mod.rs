@@ -11,6 +11,7 @@ mod bpf_sender;
 mod control;
 mod packet;
 mod socket;
+mod tun;
 mod tunnel_port;
 mod unclaimed;
 mod xsk_counter;
@@ -27,6 +28,7 @@ use bpf::Attachment;
 use bpf_counter::BpfCounter;
 pub(super) use control::ControlSocket;
 use packet::{PacketCounter, PacketRing};
+pub use tun::open_tun;
 use unclaimed::UnclaimedFrames;
 
 /// A port, and what must last as long as it is open.

@@ -22,8 +22,7 @@ pub fn open(held: &mut HeldPort, role: &Duty) -> Result<CountingHalf> {
             (sockets(held, role, BindMode::Copy)?, mode)
         }
     };
-    let (counter, attachment) =
-        XskCounter::start(held.interface.index(), inboxes, &role.counting_cpus)?;
+    let (counter, attachment) = XskCounter::start(held.interface.index(), inboxes, role)?;
     let way = format!("receives on every queue {mode}, in {attachment}");
     held.attachment = Some(attachment);
     Ok((Box::new(counter), senders, way))

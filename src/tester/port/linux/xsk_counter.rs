@@ -14,7 +14,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use super::af_xdp::{Losses, XdpInbox};
 use super::bpf::{self, Attachment, Mapped};
 use crate::tester::port::soft_counter::{Desk, SoftCounter};
-use crate::tester::port::{Arrivals, Counter, os};
+use crate::tester::port::{Arrivals, Counter, Duty, os};
 use crate::wire::tally::{Counts, Expectation};
 use divert::{DivertSkelBuilder, types};
 
@@ -42,8 +42,9 @@ struct Inboxes {
 
 impl XskCounter {
     /// Attaches to port `index`, which has a queue for each of `inboxes`, and starts a thread on
-    /// each of `cpus` that there is a queue for.
-    pub fn start(index: u32, inboxes: Vec<XdpInbox>, cpus: &[usize]) -> Result<(Self, Attachment)> {
+    /// each of the counting CPUs that there is a queue for.
+    pub fn start(index: u32, inboxes: Vec<XdpInbox>, role: &Duty) -> Result<(Self, Attachment)> {
+        let cpus = &role.counting_cpus;
         let object = &mut MaybeUninit::uninit();
         let divert = bpf::load::<DivertSkelBuilder>(object, |_| {})?;
         for (queue, inbox) in (0_u32..).zip(&inboxes) {
@@ -58,7 +59,10 @@ impl XskCounter {
             counter: SoftCounter::default(),
             closing: AtomicBool::new(false),
         });
-        let variables = Mapped::new(&divert.maps.bss)?;
+        let variables = Mapped::<types::bss>::new(&divert.maps.bss)?;
+        // SAFETY: the word is mapped and aligned, and the program only reads it.
+        unsafe { AtomicU32::from_ptr(&raw mut (*variables.get()).takes_ike) }
+            .store(role.takes_ike.into(), Ordering::SeqCst);
         let mut counter =
             Self { shared, variables, threads: Vec::new(), losses: Losses::default() };
         for first in 0..threads {

@@ -22,6 +22,7 @@ pub fn role(senders: usize, counting_threads: usize) -> Duty {
     Duty {
         flows: 1,
         ends_tunnel: false,
+        takes_ike: false,
         engine: Engine::Netmap,
         senders,
         counts: counting_threads > 0,

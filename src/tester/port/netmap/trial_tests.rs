@@ -101,6 +101,7 @@ fn esp_crosses_the_rings_whole_and_in_fragments_and_new_sas_are_taken_up() {
         is_looped: true,
         may_be_in_service: false,
         numbers: None,
+        dial: None,
     };
     let options = Options { peer: Some(peer), ..options(true) };
     let opener = Box::new(move |name: &str, role: &_| model.open(name, role));

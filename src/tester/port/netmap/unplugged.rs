@@ -11,6 +11,7 @@ pub fn unplugged_port() -> Result<Port> {
     let role = Duty {
         flows: 1,
         ends_tunnel: false,
+        takes_ike: false,
         engine: Engine::Netmap,
         senders: 1,
         sending_cpus: Vec::new(),

@@ -1,0 +1,56 @@
+//! `equilibrium tunnels`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+
+use super::Exit;
+use super::output::ResumingFlags;
+use crate::run::flags::{Flags, FrameFlags, GoalFlags, LabFlags, SweepFlags};
+use crate::run::sweep::Matrix;
+use crate::run::tunnels::TunnelStudy;
+use crate::run::{Description, session};
+
+/// Measure how fast a gateway builds IKE tunnels, and how many it holds
+#[derive(Args, Debug)]
+#[command(before_help = "Examples:
+  equilibrium dut render plan.toml      Show what the gateway must be set to
+  equilibrium tunnels plan.toml -t eth2 -r eth3 -l 1G --sources 10.1.0.200-209 --out tunnels
+
+The flags for frames and for the search apply to the throughput in the tunnels.")]
+pub struct TunnelsArgs {
+    /// The plan: an [ike] section, and a [tunnels] section with the limit of tunnels
+    #[arg(value_name = "PLAN.toml")]
+    plan: PathBuf,
+    /// How often to run each test; `compare` wants 3 or more [default: 1]
+    #[arg(long, value_name = "N")]
+    repeat: Option<u32>,
+    /// Show the estimated time, and stop
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    lab: LabFlags,
+    #[command(flatten)]
+    frames: FrameFlags,
+    #[command(flatten)]
+    goal: GoalFlags,
+    #[command(flatten)]
+    results: ResumingFlags,
+}
+
+pub fn run(args: TunnelsArgs) -> Result<Exit> {
+    let TunnelsArgs { plan, repeat, dry_run, mut lab, frames, goal, results } = args;
+    lab.peer.peer = true;
+    let sweep = Some(SweepFlags { repeat, ..SweepFlags::default() });
+    let flags = Flags { plan: Some(plan.clone()), lab, frames, goal, sweep, send_only: false };
+    let description = Description::resolve(flags)?;
+    let matrix = Matrix::of(&description)?;
+    let mut study =
+        TunnelStudy::new(&description, &matrix).with_context(|| plan.display().to_string())?;
+    match dry_run {
+        true => session::rehearse(&description, &mut study, &results.destination())?,
+        false => _ = results.output.run(&description, &mut study, &results.destination())?,
+    }
+    Ok(Exit::Success)
+}

@@ -1,0 +1,158 @@
+//! Refuses an `[ike]` section that cannot work, naming the line.
+
+use anyhow::Result;
+
+use super::Plan;
+use crate::gateway::ike::{IkePlan, NUMBER, Starter};
+use crate::gateway::{Role, Vpn};
+use crate::units::Family;
+use crate::wire::esp::Cipher;
+
+const MAX_DAEMONS: u16 = 64;
+
+impl Plan {
+    pub(super) fn check_ike(&self) -> Result<()> {
+        let Some(ike) = &self.ike else { return Ok(()) };
+        self.refuse(
+            self.tunnel.vpn != Vpn::Ipsec,
+            "ike",
+            "only IPsec has IKE: leave out this section, or tunnel.vpn",
+        )?;
+        self.refuse(
+            self.tunnel.cipher == Cipher::Null,
+            "ike",
+            "IKE does not negotiate the null cipher",
+        )?;
+        for (key, given, least) in [
+            ("ike.lifetime_bytes", ike.lifetime_bytes, 10_000),
+            ("ike.lifetime_packets", ike.lifetime_packets, 100),
+        ] {
+            self.refuse(given.is_some_and(|it| it < least), key, format!("give {least} or more"))?;
+        }
+        if self.tester.is_peer() {
+            return self.check_dialling(ike);
+        }
+        let testers = [
+            ("gateway", ike.gateway.is_some()),
+            ("identity", ike.identity.is_some()),
+            ("gateway_identity", ike.gateway_identity.is_some()),
+            (
+                "certificate",
+                [&ike.certificate, &ike.private_key, &ike.authority].iter().any(|it| it.is_some()),
+            ),
+            ("start", ike.start != Starter::Tester),
+            ("daemons", ike.daemons.is_some()),
+        ];
+        let advice = "give --peer, or set peer = true under [tester]";
+        for (key, is_given) in testers {
+            self.refuse(
+                is_given,
+                &format!("ike.{key}"),
+                format!("this is for the tester as the far end: {advice}"),
+            )?;
+        }
+        self.refuse(
+            !self.dut.backend.uses_ike(),
+            "ike",
+            format!("set both gateways' backend to strongswan or libreswan. For the tester to be the far end, {advice}"),
+        )
+    }
+
+    fn check_dialling(&self, ike: &IkePlan) -> Result<()> {
+        let is_set_up = self.site().host(Role::Dut).is_some();
+        self.refuse(
+            self.tester.peer_sas.is_some(),
+            "ike",
+            "the SAs come from IKE or from --peer-sas, not from both",
+        )?;
+        let files = [&ike.certificate, &ike.private_key, &ike.authority].map(Option::is_some);
+        self.refuse(
+            files.contains(&true) && files.contains(&false),
+            "ike",
+            "certificates take all of certificate, private_key and authority",
+        )?;
+        self.refuse(
+            files[0] && self.tunnel.psk.is_some(),
+            "ike.certificate",
+            "give a certificate or a psk, not both",
+        )?;
+        self.refuse(
+            self.tunnel.sas > 1 && ike.identity.as_ref().is_some_and(|it| !it.is_numbered()),
+            "ike.identity",
+            format!("each tunnel needs its own: put {NUMBER} in it, like \"tester-{NUMBER}.example.net\""),
+        )?;
+        self.refuse(
+            ike.gateway_identity.as_ref().is_some_and(|it| it.is_numbered()),
+            "ike.gateway_identity",
+            format!("the gateway has one identity: leave {NUMBER} out"),
+        )?;
+        let outer = self.tunnel.outer(self.tunnel.family);
+        self.refuse(
+            ike.gateway.is_some_and(|it| Family::of(it) != outer),
+            "ike.gateway",
+            format!("this is not an {outer} address: see tunnel.outer_family"),
+        )?;
+        self.refuse(
+            ike.daemons.is_some_and(|it| !(1..=MAX_DAEMONS).contains(&it)),
+            "ike.daemons",
+            format!("choose from 1 to {MAX_DAEMONS}"),
+        )?;
+        let as_it_is = "or set dut.observe = true to measure it as it is";
+        self.refuse(
+            is_set_up && !self.dut.backend.uses_ike(),
+            "dut.backend",
+            format!("to set the DUT up for IKE, choose strongswan or libreswan, {as_it_is}"),
+        )?;
+        self.refuse(
+            is_set_up && (files[0] || ike.start == Starter::Gateway),
+            "ike",
+            format!("a DUT that the run sets up takes a psk, and waits for the tester: change that, {as_it_is}"),
+        )
+    }
+
+    /// Refuses to call a gateway that we do not set up without saying who we are.
+    pub fn check_credentials(&self) -> Result<()> {
+        let Some(ike) = self.ike.as_ref().filter(|_| self.tester.is_peer()) else { return Ok(()) };
+        self.refuse(
+            ike.identity.is_none(),
+            "ike",
+            "name the tester's identity, one that no real site uses, like identity = \"tester.example.net\"",
+        )?;
+        self.refuse(
+            self.tunnel.psk.is_none() && ike.certificate.is_none(),
+            "ike",
+            "give psk, or certificate, private_key and authority",
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_mistake_names_its_line_and_cause() {
+        for (text, expected) in [
+            ("[ike]\nidentity = 'a'", "line 2: ike.identity: this is for the tester"),
+            ("[ike]\nlifetime = 60", "line 1: ike: set both gateways' backend"),
+            ("[ike]\nlifetime = 'soon'", "line 2: give a lifetime"),
+            ("[ike]\nproposals = 'aes256 }'", "line 2: write up to 32 proposals"),
+            ("[ike]\npsk = 98765432", "line 2: a key goes in quotes"),
+            (
+                "tunnel.psk = '987654321098'\n[ike]\npsk = 'a'",
+                "line 3: ike.psk: tunnel.psk is set too",
+            ),
+            (
+                "tester.peer = true\ntunnel.sas = 2\nike.identity = 'a'",
+                "line 3: ike.identity: each tunnel",
+            ),
+            ("tester.peer = true\nike.certificate = 'a'", "all of certificate, private_key"),
+            ("tester.peer = true\ndut.ssh = 'a'\n[ike]", "choose strongswan or libreswan"),
+            ("tester.peer = true\nike.gateway = '::1'", "line 2: ike.gateway: this is not an IPv4"),
+            ("tester.peer = true\ndut.backend = 'libreswan'", "needs an [ike] section"),
+        ] {
+            let fault = Plan::parse(text).unwrap_err().to_string();
+            assert!(fault.contains(expected) && !fault.contains("98765"), "{text}: {fault}");
+        }
+    }
+}

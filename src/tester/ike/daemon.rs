@@ -1,0 +1,172 @@
+//! One charon with its share of the tunnels, and the orders that it takes.
+
+use std::collections::BTreeSet;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Switchboard;
+use super::listing::Listing;
+use super::plan::{self, Credentials, DialPlan, name};
+use super::relay::Relay;
+use super::vici::Vici;
+use crate::measure::ike::IkeFailure;
+use crate::remote::wait_until;
+use crate::support::interrupt;
+
+const STARTING: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+pub enum DaemonOrder {
+    Initiate(u32),
+    Rekey(u32),
+    /// Is answered, by being dropped, once all before it are done.
+    Nothing,
+}
+
+pub struct Daemon {
+    orders: Sender<(DaemonOrder, Option<Sender<()>>)>,
+    /// For what is waited for. Orders have a connection of their own.
+    vici: Mutex<Vici>,
+    pub version: String,
+    pub relay: Relay,
+}
+
+impl Daemon {
+    /// `tunnels` are those of `plan` that it serves.
+    pub fn start(
+        plan: &DialPlan,
+        tunnels: &[u32],
+        mtu: u16,
+        board: &Arc<Switchboard>,
+    ) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            version: String,
+        }
+        let addresses = tunnels.iter().map(|&tunnel| plan.tunnels[tunnel as usize].address);
+        let relay = Relay::start(addresses.collect(), mtu, Arc::clone(board))?;
+        let may_go_on = || board.check().and_then(|()| interrupt::check());
+        wait_until(STARTING, || Vici::connect(&relay.socket).is_ok() || may_go_on().is_err());
+        may_go_on()?;
+        let connect = || Vici::connect(&relay.socket).context("charon opens no control socket");
+        let mut vici = connect()?;
+        let Version { version } = vici.ask("version", &json!({}))?;
+        let version = format!("strongSwan {version}");
+        vici.register("list-sa")?;
+        load(&mut vici, plan, tunnels, &version)?;
+        let ((orders, taken), own, board) = (mpsc::channel(), connect()?, Arc::clone(board));
+        thread::Builder::new()
+            .name("ike-orders".to_owned())
+            .spawn(move || obey(own, &taken, &board))?;
+        Ok(Self { orders, vici: Mutex::new(vici), version, relay })
+    }
+
+    /// Returns at once. A failure is written in the book.
+    pub fn order(&self, order: DaemonOrder) {
+        let _ = self.orders.send((order, None));
+    }
+
+    pub fn finish_orders(&self) {
+        let (done, is_done) = mpsc::channel();
+        let _ = self.orders.send((DaemonOrder::Nothing, Some(done)));
+        let _ = is_done.recv();
+    }
+
+    /// Its IKE SAs, or that of one `tunnel`.
+    pub fn list(&self, tunnel: Option<u32>) -> Result<Vec<Listing>> {
+        let filter = tunnel.map_or(json!({}), |tunnel| json!({"ike": name(tunnel)}));
+        self.vici().list("list-sas", &filter)
+    }
+
+    /// How many IKE SAs it has, in any state.
+    pub fn count(&self) -> Result<usize> {
+        #[derive(Deserialize)]
+        struct DaemonFigures {
+            ikesas: IkeSaCounts,
+        }
+        #[derive(Deserialize)]
+        struct IkeSaCounts {
+            total: usize,
+        }
+        Ok(self.vici().ask::<DaemonFigures>("stats", &json!({}))?.ikesas.total)
+    }
+
+    /// Tells the gateway to delete `tunnel`. With `force`, charon waits for no answer.
+    pub fn terminate(&self, tunnel: u32, force: bool) {
+        let force = if force { "yes" } else { "no" };
+        // It fails for a tunnel that has gone meanwhile.
+        let _ = self
+            .vici()
+            .command("terminate", &json!({"ike": name(tunnel), "force": force, "timeout": "-1"}));
+    }
+
+    fn vici(&self) -> MutexGuard<'_, Vici> {
+        self.vici.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn load(vici: &mut Vici, plan: &DialPlan, tunnels: &[u32], version: &str) -> Result<()> {
+    let trust = |vici: &mut Vici, certificate: &str| {
+        vici.command("load-cert", &json!({"type": "X509", "flag": "NONE", "data": certificate}))
+    };
+    match &plan.credentials {
+        Credentials::Psk(key) => vici.command(
+            "load-shared",
+            &SharedKey { r#type: "IKE", data: serde_bytes::Bytes::new(key) },
+        )?,
+        Credentials::Certificates { authority, .. } => {
+            ensure!(
+                plan::certificates(authority).next().is_some(),
+                "ike.authority holds no certificate in PEM"
+            );
+            plan::certificates(authority)
+                .try_for_each(|it| trust(vici, it))
+                .context("ike.authority")?;
+        }
+    }
+    for [chain, key] in
+        BTreeSet::from_iter(tunnels.iter().filter_map(|&it| plan.own_certificate(it)))
+    {
+        ensure!(
+            plan::certificates(chain).next().is_some(),
+            "ike.certificate holds no certificate in PEM"
+        );
+        plan::certificates(chain).try_for_each(|it| trust(vici, it)).context("ike.certificate")?;
+        vici.command("load-key", &json!({"type": "any", "data": key}))
+            .context("ike.private_key must be a private key in PEM, with no password")?;
+    }
+    tunnels.iter().try_for_each(|&tunnel| {
+        interrupt::check()?;
+        vici.command("load-conn", &plan.connection(tunnel)).with_context(|| {
+            format!("{version} does not take the plan's [ike]; it may lack an algorithm, such as ML-KEM before version 6")
+        })
+    })
+}
+
+/// What `load-shared` takes.
+#[derive(serde::Serialize)]
+struct SharedKey<'a> {
+    r#type: &'static str,
+    data: &'a serde_bytes::Bytes,
+}
+
+fn obey(mut vici: Vici, orders: &Receiver<(DaemonOrder, Option<Sender<()>>)>, board: &Switchboard) {
+    for (order, _done) in orders {
+        let (command, tunnel, message): (_, _, Value) = match order {
+            DaemonOrder::Initiate(it) => {
+                ("initiate", it, json!({"ike": name(it), "child": name(it), "timeout": "-1"}))
+            }
+            DaemonOrder::Rekey(it) => ("rekey", it, json!({"child": name(it)})),
+            DaemonOrder::Nothing => continue,
+        };
+        if let Err(fault) = vici.command(command, &message) {
+            board.book().fail(Some(tunnel), IkeFailure::Own(format!("{fault:#}")));
+        }
+    }
+}

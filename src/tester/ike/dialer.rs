@@ -1,0 +1,216 @@
+//! The tunnels of a run, from the daemons' start to the deletion of the last one.
+
+use std::sync::{Arc, Mutex, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+
+use super::book::Book;
+use super::daemon::{Daemon, DaemonOrder};
+use super::listing::ListedSa;
+use super::plan::{self, Credentials, DialPlan, Volume};
+use super::{Switchboard, Transmit, locked};
+use crate::measure::OwnTunnel;
+use crate::measure::ike::Negotiated;
+use crate::remote::wait_until;
+use crate::support::console;
+use crate::wire::peer::{LivePair, Negotiating, SaTable, Succession};
+
+/// A gateway that authenticates anew may delete a tunnel just before it is built again.
+const MAX_GAP: Duration = Duration::from_secs(2);
+const DELETE_AT_ONCE: usize = 32;
+/// How long the gateway may take to confirm that. A request is sent three times in it.
+const DELETING: Duration = Duration::from_secs(6);
+const CHECK_VOLUME_EVERY: Duration = Duration::from_millis(50);
+
+type Daemons = Mutex<Vec<Arc<Daemon>>>;
+
+/// Dropping it deletes the tunnels.
+pub struct Dialer {
+    pub plan: Arc<DialPlan>,
+    pub(super) board: Arc<Switchboard>,
+    succession: Arc<Succession>,
+    daemons: Arc<Daemons>,
+    mtu: u16,
+}
+
+impl Dialer {
+    /// Starts the daemons. They reach nobody until [`Self::connect`].
+    pub fn start(plan: Arc<DialPlan>, mtu: u16) -> Result<Self> {
+        let succession = Arc::<Succession>::default();
+        let book = Book::new(plan.tunnels.iter().map(|it| it.address), Arc::clone(&succession));
+        let (to_gateway, to_daemons, daemons) = Default::default();
+        let board = Arc::new(Switchboard { book: Mutex::new(book), to_gateway, to_daemons });
+        let dialer = Self { plan, board, succession, daemons, mtu };
+        dialer.restart(dialer.plan.daemons.unwrap_or(1))?;
+        let (board, daemons) = (Arc::clone(&dialer.board), Arc::downgrade(&dialer.daemons));
+        let volume = dialer.plan.volume;
+        thread::Builder::new()
+            .name("ike-volume".to_owned())
+            .spawn(move || rekey_by_volume(&board, &daemons, volume))?;
+        Ok(dialer)
+    }
+
+    /// Replaces the daemons, which must have no tunnel up.
+    pub(super) fn restart(&self, count: usize) -> Result<()> {
+        locked(&self.daemons).clear();
+        let (all, count) = (self.plan.tunnels.len() as u32, count.min(self.plan.tunnels.len()));
+        let start = |first| {
+            let share = Vec::from_iter((first as u32..all).step_by(count));
+            Daemon::start(&self.plan, &share, self.mtu, &self.board).map(Arc::new)
+        };
+        let daemons = (0..count).map(start).collect::<Result<Vec<_>>>()?;
+        *locked(&self.board.to_daemons) =
+            daemons.iter().map(|it| Arc::clone(&it.relay.tun)).collect();
+        *locked(&self.daemons) = daemons;
+        self.board.check()
+    }
+
+    pub(super) fn daemons(&self) -> Vec<Arc<Daemon>> {
+        locked(&self.daemons).clone()
+    }
+
+    /// Has IKE's packets leave by `transmit`.
+    pub fn connect(&self, transmit: Transmit) {
+        *locked(&self.board.to_gateway) = Some(transmit);
+    }
+
+    /// What the tunnel's port needs, to take IKE and ESP in.
+    pub fn negotiating(&self) -> Negotiating {
+        let board = Arc::clone(&self.board);
+        Negotiating {
+            succession: Arc::clone(&self.succession),
+            own_addresses: self.plan.tunnels.iter().map(|tunnel| tunnel.address).collect(),
+            relay: Box::new(move |datagram| board.receive(datagram)),
+        }
+    }
+
+    /// The mean length of the test's packets, for lifetimes in bytes.
+    pub fn set_packet_bytes(&self, bytes: f64) {
+        self.board.book().packet_bytes = bytes;
+    }
+
+    /// How many rekeys there were since the last call.
+    pub fn take_rekeys(&self) -> u64 {
+        std::mem::take(&mut self.board.book().rekeys)
+    }
+
+    /// The first `count` tunnels, which must be up, with the networks that the gateway granted.
+    pub fn table(&self, count: u32) -> Result<SaTable> {
+        let mut networks = vec![Vec::new(); count as usize];
+        for daemon in self.daemons() {
+            for (name, sa) in daemon.list(None)?.into_iter().flatten() {
+                let own = plan::number(&name).and_then(|tunnel| networks.get_mut(tunnel as usize));
+                own.into_iter().for_each(|own| {
+                    own.extend(sa.child().into_iter().flat_map(ListedSa::networks))
+                });
+            }
+        }
+        let pair = |(tunnel, networks)| {
+            let mut sas = self.succession.of(tunnel);
+            let (to_dut, from_dut) = sas
+                .to_dut
+                .zip(sas.from_dut.pop())
+                .context("the gateway deleted a tunnel as soon as it was up: look in its log")?;
+            Ok(LivePair { to_dut, from_dut, networks })
+        };
+        SaTable::negotiated(
+            (0..).zip(networks).map(pair).collect::<Result<_>>()?,
+            Arc::clone(&self.succession),
+        )
+    }
+
+    /// What the first tunnel is like now, if it is up.
+    pub fn negotiated(&self) -> Result<Option<Negotiated>> {
+        let Some(daemon) = self.daemons().into_iter().next() else { return Ok(None) };
+        let is_psk = matches!(self.plan.credentials, Credentials::Psk(_));
+        let base = || Negotiated {
+            authentication: if is_psk { "psk" } else { "certificate" }.to_owned(),
+            daemon: daemon.version.clone(),
+            ..Negotiated::default()
+        };
+        Ok(daemon.list(Some(0))?.iter().flatten().find_map(|(_, sa)| sa.negotiated(base())))
+    }
+
+    /// Fails if IKE has broken, or one of the first `count` tunnels has gone. With `is_patient`, one
+    /// may be gone for a moment.
+    pub fn check(&self, count: u32, is_patient: bool) -> Result<()> {
+        self.board.check()?;
+        let book = self.board.book();
+        let is_gone = |at: Instant| !is_patient || at.elapsed() > MAX_GAP;
+        let mut gone =
+            book.tunnels[..count as usize].iter().filter(|it| it.lost_at.is_some_and(is_gone));
+        let Some(first) = gone.next() else { return Ok(()) };
+        let which = match count {
+            1 => "the tunnel was".to_owned(),
+            _ => format!("{} of the {count} tunnels were", 1 + gone.count()),
+        };
+        match &first.failure {
+            Some(failure) => bail!("{which} lost in a rekey, with {failure}: {}", failure.advice()),
+            None => bail!("{which} deleted by the gateway. {}", OwnTunnel::KEEP_ALIVE),
+        }
+    }
+
+    /// A rekey that failed, in a tunnel that lives on with its old SAs.
+    pub fn warning(&self) -> Option<String> {
+        let book = self.board.book();
+        let failure =
+            book.tunnels.iter().filter(|it| it.is_up()).find_map(|it| it.failure.as_ref())?;
+        Some(format!("A rekey failed, with {failure}: {}.", failure.advice()))
+    }
+
+    /// Deletes all tunnels, here and on the gateway.
+    pub fn hang_up(&self) -> Result<()> {
+        let mut is_confirmed = true;
+        for daemon in self.daemons() {
+            daemon.finish_orders();
+            let names = daemon.list(None)?.into_iter().flat_map(|listing| listing.into_keys());
+            let tunnels = Vec::from_iter(names.filter_map(|name| plan::number(&name)));
+            let mut left = tunnels.len();
+            for some in tunnels.chunks(DELETE_AT_ONCE) {
+                some.iter().for_each(|&tunnel| daemon.terminate(tunnel, !is_confirmed));
+                left -= some.len();
+                is_confirmed = is_confirmed
+                    && wait_until(DELETING, || !daemon.count().is_ok_and(|now| now > left));
+            }
+            tunnels
+                .iter()
+                .filter(|_| !is_confirmed)
+                .for_each(|&tunnel| daemon.terminate(tunnel, true));
+        }
+        if !is_confirmed {
+            console::note(
+                "Warning: the gateway did not confirm that it deleted the tunnels. They may stay there until they expire.",
+            );
+        }
+        let mut book = self.board.book();
+        (0..book.tunnels.len() as u32).for_each(|tunnel| book.forget(tunnel));
+        Ok(())
+    }
+}
+
+impl Drop for Dialer {
+    fn drop(&mut self) {
+        if let Err(fault) = self.hang_up() {
+            console::note(format_args!(
+                "Warning: tunnels may stay on the gateway until they expire: {fault:#}"
+            ));
+        }
+        locked(&self.daemons).clear();
+        locked(&self.board.to_daemons).clear();
+    }
+}
+
+/// charon's own SAs carry nothing, so it cannot do this. Ends with the dialer.
+fn rekey_by_volume(board: &Switchboard, daemons: &Weak<Daemons>, volume: Volume) {
+    while let Some(daemons) = daemons.upgrade() {
+        let used_up = board.book().take_used_up(volume, Instant::now());
+        let all = locked(&daemons);
+        for tunnel in used_up.into_iter().filter(|_| !all.is_empty()) {
+            all[tunnel as usize % all.len()].order(DaemonOrder::Rekey(tunnel));
+        }
+        drop(all);
+        thread::sleep(CHECK_VOLUME_EVERY);
+    }
+}
