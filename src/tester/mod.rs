@@ -121,7 +121,7 @@ impl Measurer for Tester {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let of_ike = self.dialing.as_ref().and_then(|dialing| dialing.dialer.warning());
+        let of_ike = self.dialing.iter().flat_map(|dialing| dialing.dialer.warnings());
         self.firewall_warnings().into_iter().chain(of_ike).collect()
     }
 

@@ -75,7 +75,11 @@ fn conf(end: &End) -> Result<String> {
         translated(&esp)?,
         tunnel.replay_window,
         yes(has_esn),
-        yes(tunnel.udp_encapsulation),
+        if end.site.dialled().is_some() && !tunnel.udp_encapsulation {
+            "auto"
+        } else {
+            yes(tunnel.udp_encapsulation)
+        },
         yes(tunnel.nic_offload),
         timing(&ike),
     );
@@ -151,6 +155,9 @@ fn translated(proposals: &Proposals) -> Result<String> {
                     "libreswan cannot be set up with {word}: choose another proposal, or the strongswan backend"
                 ),
             }
+        }
+        if parts.contains_key(&Part::Group) {
+            parts.entry(Part::Hash).or_insert(vec!["none"]);
         }
         Ok(Vec::from_iter(parts.into_values().map(|mut words| {
             words.dedup();

@@ -39,7 +39,7 @@ libreswan)
     wait_for ipsec whack --listen
     ;;
 strongswan)
-    setsid /usr/lib/ipsec/charon </dev/null >/var/log/ike.log 2>&1 &
+    setsid stdbuf -oL /usr/lib/ipsec/charon </dev/null >/var/log/ike.log 2>&1 &
     wait_for swanctl --stats
     ;;
 esac

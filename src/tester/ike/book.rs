@@ -26,7 +26,9 @@ const ASK_AGAIN_AFTER: Duration = Duration::from_secs(10);
 pub enum SaChange {
     /// With the far end's port for ESP in UDP.
     Added(KeyedSa, u16),
-    /// By its source and SPI.
+    /// The outbound SA that charon now sends on, by its source and SPI. In a rekey that the gateway
+    /// began, this comes long after the SA was added.
+    Chosen(IpAddr, u32),
     Deleted(IpAddr, u32),
     /// Why the tester cannot use one.
     Unusable(String),
@@ -34,15 +36,19 @@ pub enum SaChange {
 
 #[derive(Default)]
 pub struct TunnelState {
+    outbound: Option<Arc<LiveSa>>,
+    /// All the outbound SAs that charon has, that one included.
+    installed: Vec<Arc<LiveSa>>,
     /// The newest is last.
-    outbound: Vec<Arc<LiveSa>>,
     inbound: Vec<Arc<LiveSa>>,
-    /// When the newest outbound SA came.
+    /// When the outbound SA was chosen.
     pub keyed_at: Option<Instant>,
     /// Since when it has had none, after it was up.
     pub lost_at: Option<Instant>,
     pub talk: Conversation,
     pub failure: Option<IkeFailure>,
+    /// Whether either side has begun a new IKE SA since the outbound SA was chosen.
+    has_begun_anew: bool,
     held_until: Option<Instant>,
     /// For each direction of the newest SAs: the packets, and the bytes of those.
     carried: [(u64, f64); 2],
@@ -65,6 +71,8 @@ pub struct Book {
     succession: Arc<Succession>,
     /// Since they were last taken.
     pub rekeys: u64,
+    /// How often a tunnel that had been up was built again from the start.
+    pub rebuilds: u64,
     /// What makes all further measuring worthless.
     pub fault: Option<String>,
     /// The mean length of the test's packets.
@@ -74,10 +82,10 @@ pub struct Book {
 impl Conversation {
     fn note(&mut self, message: IkeMessage, is_ours: bool, now: Instant) {
         match (message, is_ours) {
-            (IkeMessage::Request(..), true) if self.request == Some(message) => {
+            (IkeMessage::Request { .. }, true) if self.request == Some(message) => {
                 self.unanswered += u32::from(self.is_waiting());
             }
-            (IkeMessage::Request(..), true) => {
+            (IkeMessage::Request { .. }, true) => {
                 self.request = Some(message);
                 self.waiting_since.get_or_insert(now);
             }
@@ -101,7 +109,7 @@ impl Conversation {
 
 impl TunnelState {
     pub fn is_up(&self) -> bool {
-        !self.outbound.is_empty() && !self.inbound.is_empty()
+        self.outbound.is_some() && !self.inbound.is_empty()
     }
 
     /// The SPI of the newest inbound SA, and the highest number that came on it.
@@ -110,15 +118,14 @@ impl TunnelState {
     }
 
     fn sas(&self) -> TunnelSas {
-        TunnelSas { to_dut: self.outbound.last().cloned(), from_dut: self.inbound.clone() }
+        TunnelSas { to_dut: self.outbound.clone(), from_dut: self.inbound.clone() }
     }
 
     fn is_used_up(&mut self, volume: Volume, packet_bytes: f64) -> bool {
         let mut is_used_up = false;
-        for (sas, (packets, bytes)) in
-            [&self.outbound, &self.inbound].into_iter().zip(&mut self.carried)
-        {
-            let Some(sa) = sas.last() else { return false };
+        let sas = [self.outbound.as_ref(), self.inbound.last()];
+        for (sa, (packets, bytes)) in sas.into_iter().zip(&mut self.carried) {
+            let Some(sa) = sa else { return false };
             let now = sa.sequence.load(Relaxed);
             *bytes += now.saturating_sub(std::mem::replace(packets, now)) as f64 * packet_bytes;
             is_used_up |= volume.packets.is_some_and(|most| now >= most)
@@ -134,7 +141,7 @@ impl Book {
     pub fn new(addresses: impl Iterator<Item = IpAddr>, succession: Arc<Succession>) -> Self {
         let by_address = FxHashMap::from_iter(addresses.zip(0..));
         let tunnels = by_address.iter().map(|_| TunnelState::default()).collect();
-        Self { tunnels, by_address, succession, rekeys: 0, fault: None, packet_bytes: 0.0 }
+        Self { tunnels, by_address, succession, rekeys: 0, rebuilds: 0, fault: None, packet_bytes: 0.0 }
     }
 
     pub fn tunnel_at(&self, own: IpAddr) -> Option<u32> {
@@ -143,14 +150,15 @@ impl Book {
 
     pub fn apply(&mut self, change: SaChange, now: Instant) {
         let applied = match change {
-            SaChange::Added(sa, far_port) => self.add(&sa, far_port, now),
+            SaChange::Added(sa, far_port) => self.add(&sa, far_port),
+            SaChange::Chosen(source, spi) => return self.choose(source, spi, now),
             SaChange::Deleted(source, spi) => return self.delete(source, spi, now),
             SaChange::Unusable(cause) => Err(anyhow::anyhow!(cause)),
         };
         self.fault = self.fault.take().or(applied.err().map(|fault| format!("{fault:#}")));
     }
 
-    fn add(&mut self, sa: &KeyedSa, far_port: u16, now: Instant) -> Result<()> {
+    fn add(&mut self, sa: &KeyedSa, far_port: u16) -> Result<()> {
         let sender = self.tunnel_at(sa.source);
         let Some(number) = sender.or(self.tunnel_at(sa.destination)) else { return Ok(()) };
         let tunnel = &mut self.tunnels[number as usize];
@@ -159,33 +167,44 @@ impl Book {
             tunnel.inbound.iter().all(|old| form(old.protection) == form(sa.protection)),
             "a rekey changed the cipher or the UDP encapsulation: name one cipher in the plan"
         );
-        let sas = if sender.is_some() { &mut tunnel.outbound } else { &mut tunnel.inbound };
+        let sas = if sender.is_some() { &mut tunnel.installed } else { &mut tunnel.inbound };
         if sas.iter().any(|old| old.spi == sa.spi) {
             return Ok(());
         }
         if sender.is_some() {
-            let was_sent_on = sas.last().is_some_and(|old| old.sequence.load(Relaxed) > 0);
             sas.push(LiveSa::outbound(sa, far_port)?.into());
-            self.rekeys += u64::from(tunnel.keyed_at.replace(now).is_some());
-            tunnel.held_until = was_sent_on.then_some(now + HEAD_START);
-            (tunnel.lost_at, tunnel.rekey_asked_at, tunnel.failure) = (None, None, None);
-            tunnel.carried = Default::default();
         } else {
             sas.push(LiveSa::new(sa)?.into());
             sas.drain(..sas.len().saturating_sub(INBOUND_SAS_KEPT));
+            self.succession.publish(number, tunnel.sas());
         }
-        self.succession.publish(number, tunnel.sas());
         Ok(())
+    }
+
+    fn choose(&mut self, source: IpAddr, spi: u32, now: Instant) {
+        let Some(number) = self.tunnel_at(source) else { return };
+        let tunnel = &mut self.tunnels[number as usize];
+        let is_new = tunnel.outbound.as_ref().is_none_or(|old| old.spi != spi);
+        let Some(sa) = tunnel.installed.iter().find(|sa| is_new && sa.spi == spi) else { return };
+        let old = tunnel.outbound.replace(Arc::clone(sa));
+        tunnel.held_until =
+            old.filter(|old| old.sequence.load(Relaxed) > 0).map(|_| now + HEAD_START);
+        let is_rebuilt = std::mem::take(&mut tunnel.has_begun_anew) || tunnel.lost_at.is_some();
+        let count = if is_rebuilt { &mut self.rebuilds } else { &mut self.rekeys };
+        *count += u64::from(tunnel.keyed_at.replace(now).is_some());
+        (tunnel.lost_at, tunnel.rekey_asked_at, tunnel.failure) = (None, None, None);
+        tunnel.carried = Default::default();
+        self.succession.publish(number, tunnel.sas());
     }
 
     fn delete(&mut self, source: IpAddr, spi: u32, now: Instant) {
         let Some(number) = self.tunnel_at(source) else { return };
         let tunnel = &mut self.tunnels[number as usize];
-        tunnel.outbound.retain(|sa| sa.spi != spi);
-        if tunnel.outbound.is_empty() && tunnel.keyed_at.is_some() {
-            tunnel.lost_at.get_or_insert(now);
+        tunnel.installed.retain(|sa| sa.spi != spi);
+        if tunnel.outbound.take_if(|sa| sa.spi == spi).is_some() {
+            tunnel.lost_at = Some(now);
+            self.succession.publish(number, tunnel.sas());
         }
-        self.succession.publish(number, tunnel.sas());
     }
 
     /// Makes the tunnel as if it had never been up.
@@ -200,9 +219,9 @@ impl Book {
     }
 
     pub fn note(&mut self, tunnel: u32, message: Option<IkeMessage>, is_ours: bool, now: Instant) {
-        message
-            .into_iter()
-            .for_each(|it| self.tunnels[tunnel as usize].talk.note(it, is_ours, now));
+        let (tunnel, Some(message)) = (&mut self.tunnels[tunnel as usize], message) else { return };
+        tunnel.has_begun_anew |= matches!(message, IkeMessage::Request { begins_sa: true, .. });
+        tunnel.talk.note(message, is_ours, now);
     }
 
     /// Keeps the first cause. Without a `tunnel`, it may be that of any that is not up.
@@ -241,6 +260,10 @@ mod tests {
         SaChange::Added(if is_outbound { sa } else { KeyedSa { source, destination, ..sa } }, 4500)
     }
 
+    fn request(number: u32) -> IkeMessage {
+        IkeMessage::Request { spi: 1, number, length: 200, begins_sa: number == 0 }
+    }
+
     fn own() -> IpAddr {
         [10, 1, 0, 1].into()
     }
@@ -248,6 +271,7 @@ mod tests {
     fn book_with_a_tunnel(now: Instant) -> Book {
         let mut book = Book::new([own()].into_iter(), Arc::default());
         [false, true].into_iter().for_each(|out| book.apply(sa(1, Cipher::AesGcm128, out), now));
+        book.apply(SaChange::Chosen(own(), 1), now);
         book
     }
 
@@ -257,8 +281,9 @@ mod tests {
         let mut book = book_with_a_tunnel(now);
         book.succession.of(0).to_dut.unwrap().sequence.store(5, Relaxed);
         book.apply(sa(2, Cipher::AesGcm128, false), now);
-        assert_eq!((book.succession.of(0).to_dut.unwrap().spi, book.rekeys), (1, 0));
         book.apply(sa(2, Cipher::AesGcm128, true), now);
+        assert_eq!((book.succession.of(0).to_dut.unwrap().spi, book.rekeys), (1, 0));
+        book.apply(SaChange::Chosen(own(), 2), now);
         book.apply(SaChange::Deleted(own(), 1), now);
         let TunnelSas { to_dut, from_dut } = book.succession.of(0);
         assert_eq!((to_dut.unwrap().spi, from_dut.len(), book.rekeys), (2, 2, 1));
@@ -269,6 +294,16 @@ mod tests {
         assert_eq!(book.tunnels[0].lost_at, Some(now));
         book.apply(sa(3, Cipher::AesGcm256, false), now);
         assert!(book.fault.unwrap().contains("changed the cipher"));
+    }
+
+    #[test]
+    fn new_sas_from_a_new_ike_sa_are_no_rekey() {
+        let now = Instant::now();
+        let mut book = book_with_a_tunnel(now);
+        book.note(0, Some(request(0)), false, now);
+        book.apply(sa(2, Cipher::AesGcm128, true), now);
+        book.apply(SaChange::Chosen(own(), 2), now);
+        assert_eq!((book.rekeys, book.rebuilds), (0, 1));
     }
 
     #[test]
@@ -300,7 +335,7 @@ mod tests {
     #[test]
     fn only_a_repeat_that_the_gateway_caused_is_unanswered() {
         let (start, mut talk) = (Instant::now(), Conversation::default());
-        let (first, second) = (IkeMessage::Request(1, 0, 200), IkeMessage::Request(1, 1, 300));
+        let (first, second) = (request(0), request(1));
         let answer = IkeMessage::Response { asks_for_cookie: false };
         let steps = [(0, first), (2, first), (3, answer), (5, first), (6, answer), (7, second)];
         for (second, message) in steps {

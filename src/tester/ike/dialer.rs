@@ -152,12 +152,14 @@ impl Dialer {
         }
     }
 
-    /// A rekey that failed, in a tunnel that lives on with its old SAs.
-    pub fn warning(&self) -> Option<String> {
+    /// What went wrong with tunnels that are up now.
+    pub fn warnings(&self) -> Vec<String> {
         let book = self.board.book();
-        let failure =
-            book.tunnels.iter().filter(|it| it.is_up()).find_map(|it| it.failure.as_ref())?;
-        Some(format!("A rekey failed, with {failure}: {}.", failure.advice()))
+        let failure = book.tunnels.iter().filter(|it| it.is_up()).find_map(|it| it.failure.as_ref());
+        let rekey = failure.map(|it| format!("A rekey failed, with {it}: {}.", it.advice()));
+        let rebuilt = "A tunnel did not survive, and was built again from the start: the gateway had \
+            dropped it, or wanted it authenticated again. Some loss may be due to that.";
+        rekey.into_iter().chain((book.rebuilds > 0).then(|| rebuilt.to_owned())).collect()
     }
 
     /// Deletes all tunnels, here and on the gateway.

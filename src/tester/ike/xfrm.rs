@@ -7,7 +7,10 @@ use std::os::fd::{AsFd, BorrowedFd};
 use anyhow::{Context, Result, bail, ensure};
 use netlink_packet_core::{NetlinkMessage, NetlinkPayload};
 use netlink_packet_xfrm::state::ModifyMessage;
-use netlink_packet_xfrm::{Address, XFRM_STATE_ESN, XFRMNLGRP_SA, XfrmAttrs, XfrmMessage};
+use netlink_packet_xfrm::{
+    Address, XFRM_POLICY_OUT, XFRM_STATE_ESN, XFRMNLGRP_POLICY, XFRMNLGRP_SA, XfrmAttrs,
+    XfrmMessage,
+};
 use netlink_sys::Socket;
 use netlink_sys::protocols::NETLINK_XFRM;
 use nix::sys::socket::{setsockopt, sockopt};
@@ -29,6 +32,7 @@ impl SaMonitor {
         let mut socket = Socket::new(NETLINK_XFRM).context(NO_ESP)?;
         socket.bind_auto()?;
         socket.add_membership(XFRMNLGRP_SA)?;
+        socket.add_membership(XFRMNLGRP_POLICY)?;
         socket.set_non_blocking(true)?;
         // Only the machine's own root may go past its limit. An overflow is reported.
         let _ = setsockopt(&socket, sockopt::RcvBufForce, &QUEUE_BYTES);
@@ -63,6 +67,15 @@ fn change(message: XfrmMessage) -> Option<SaChange> {
     match message {
         XfrmMessage::AddSa(sa) | XfrmMessage::UpdateSa(sa) => {
             Some(added(sa).unwrap_or_else(|fault| SaChange::Unusable(fault.to_string())))
+        }
+        XfrmMessage::AddPolicy(policy) | XfrmMessage::UpdatePolicy(policy) => {
+            let is_outbound = policy.user_policy_info.direction == XFRM_POLICY_OUT;
+            policy.nlas.iter().find_map(|attribute| match attribute {
+                XfrmAttrs::Template(sas) if is_outbound => {
+                    sas.first().map(|sa| SaChange::Chosen(address(&sa.saddr, sa.family), sa.id.spi))
+                }
+                _ => None,
+            })
         }
         XfrmMessage::DeleteSa(sa) => sa.nlas.iter().find_map(|attribute| match attribute {
             XfrmAttrs::SaInfo(sa) => {

@@ -11,6 +11,7 @@ use crate::wire::stream::TTL;
 const IKE_PORT: u16 = 500;
 const HEADER_BYTES: usize = 28;
 const IS_RESPONSE: u8 = 0x20;
+const IKE_SA_INIT: u8 = 34;
 const NOTIFY: u8 = 41;
 const ENCRYPTED_FRAGMENT: u8 = 53;
 const COOKIE: u16 = 16390;
@@ -26,8 +27,8 @@ pub struct IkeDatagram<'a> {
 /// What tells how an exchange goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IkeMessage {
-    /// Its SPI, number and length, which are the same when it is sent again.
-    Request(u64, u32, u32),
+    /// All of this is the same when it is sent again.
+    Request { spi: u64, number: u32, length: u32, begins_sa: bool },
     Response {
         asks_for_cookie: bool,
     },
@@ -82,7 +83,8 @@ impl<'a> IkeDatagram<'a> {
             return Some(IkeMessage::Response { asks_for_cookie });
         }
         let word = |at: usize| header[at..].first_chunk().copied().map(u32::from_be_bytes);
-        Some(IkeMessage::Request(u64::from_be_bytes(*header.first_chunk()?), word(20)?, word(24)?))
+        let (spi, begins_sa) = (u64::from_be_bytes(*header.first_chunk()?), header[18] == IKE_SA_INIT);
+        Some(IkeMessage::Request { spi, number: word(20)?, length: word(24)?, begins_sa })
     }
 }
 
@@ -108,7 +110,7 @@ mod tests {
     #[test]
     fn requests_cookies_and_fragments_are_told_apart_on_both_ports() {
         for port in [IKE_PORT, UDP_PORT] {
-            let request = Some(IkeMessage::Request(7, 3, 99));
+            let request = Some(IkeMessage::Request { spi: 7, number: 3, length: 99, begins_sa: true });
             assert_eq!(message(port, (33, 8), &[]), request);
             assert_eq!(message(port, (53, 8), &[0, 0, 0, 0, 0, 1, 0, 2]), request);
             assert_eq!(message(port, (53, 8), &[0, 0, 0, 0, 0, 2, 0, 2]), None);
