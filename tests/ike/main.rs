@@ -183,3 +183,15 @@ fn against_strongswan_6() {
 fn against_libreswan_5() {
     all_cases("libreswan");
 }
+
+#[test]
+fn the_labs_own_plan_dials_its_gateway() {
+    let test = "the_labs_own_plan_dials_its_gateway";
+    let Some(lab) = common::have_root(test).then(|| Lab::up(test, "--peer --ike")).flatten() else {
+        return;
+    };
+    let line = format!("{TRIAL} -6 --plan /run/equilibrium-lab/ike.toml --json");
+    let trial = common::json(&mut lab.equilibrium(&line));
+    common::assert_lossless(&trial, 200);
+    assert_eq!(trial["ike"]["identity"], "tester-1.lab.test");
+}

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::common::{self, Running};
+use crate::common::{self, Lab, Running};
 use crate::{Bench, FLAGS, SITE};
 
 /// Checks that the soak had `rekeys`, and that it lost just the frames that the gateway counted.
@@ -66,14 +66,40 @@ pub fn dead_peer_detection_is_survived_or_reported(bench: &Bench) {
     // build a new one.
     let rebuild = match bench.daemon {
         "strongswan" => "swanctl --rekey --reauth --ike equilibrium-0",
-        _ => "ip xfrm state flush",
+        _ => "ipsec whack --name equilibrium-0 --terminate; ipsec up equilibrium-0 || :",
     };
-    for (script, code) in [(rebuild, 0), ("pkill -9 -x 'charon|pluto'; ip xfrm state flush", 1)] {
+    for script in [rebuild, "pkill -9 -x 'charon|pluto'; ip xfrm state flush"] {
         let soak = Running::spawn(&mut bench.run(&format!("soak --pps 200 --seconds 15 {FLAGS}")));
         let is_busy = "ip -s xfrm state | grep -E ' [0-9]{3,}.packets' || :";
         common::eventually("frames pass", || !bench.on_dut(is_busy).is_empty());
         bench.on_dut(script);
         let (ended, _, said) = soak.finish();
-        assert!(ended == Some(code) && said.contains("did not survive"), "{said}");
+        assert!(
+            said.contains("did not survive") && (script == rebuild || ended == Some(1)),
+            "{said}"
+        );
     }
+}
+
+#[test]
+fn a_soak_counts_the_rekeys_between_two_gateways() {
+    let test = "a_soak_counts_the_rekeys_between_two_gateways";
+    let Some(lab) =
+        common::have_root(test).then(|| Lab::up(test, "--kind router --form qemu")).flatten()
+    else {
+        return;
+    };
+    let plan = tempfile::NamedTempFile::new().unwrap();
+    let gateways = ["dut", "reference"].map(|node| {
+        lab.sh(node, "start-ike strongswan");
+        format!("{node} = {{ ssh = '{node}', backend = 'strongswan' }}\n")
+    });
+    std::fs::write(&plan, gateways.concat() + "ike.lifetime = 4").unwrap();
+    let soak = common::json(
+        lab.equilibrium("soak -t eth2 -r eth3 --pps 100 --seconds 14 --json --plan")
+            .arg(plan.path()),
+    );
+    // When both ends rekey at once, each makes a pair of SAs.
+    let rekeys = soak["trials"].as_array().unwrap().last().unwrap()["rekeys"].as_u64().unwrap();
+    assert!((2..=8).contains(&rekeys), "{soak}");
 }

@@ -141,7 +141,15 @@ impl Book {
     pub fn new(addresses: impl Iterator<Item = IpAddr>, succession: Arc<Succession>) -> Self {
         let by_address = FxHashMap::from_iter(addresses.zip(0..));
         let tunnels = by_address.iter().map(|_| TunnelState::default()).collect();
-        Self { tunnels, by_address, succession, rekeys: 0, rebuilds: 0, fault: None, packet_bytes: 0.0 }
+        Self {
+            tunnels,
+            by_address,
+            succession,
+            rekeys: 0,
+            rebuilds: 0,
+            fault: None,
+            packet_bytes: 0.0,
+        }
     }
 
     pub fn tunnel_at(&self, own: IpAddr) -> Option<u32> {

@@ -155,7 +155,8 @@ impl Dialer {
     /// What went wrong with tunnels that are up now.
     pub fn warnings(&self) -> Vec<String> {
         let book = self.board.book();
-        let failure = book.tunnels.iter().filter(|it| it.is_up()).find_map(|it| it.failure.as_ref());
+        let failure =
+            book.tunnels.iter().filter(|it| it.is_up()).find_map(|it| it.failure.as_ref());
         let rekey = failure.map(|it| format!("A rekey failed, with {it}: {}.", it.advice()));
         let rebuilt = "A tunnel did not survive, and was built again from the start: the gateway had \
             dropped it, or wanted it authenticated again. Some loss may be due to that.";

@@ -28,7 +28,12 @@ pub struct IkeDatagram<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IkeMessage {
     /// All of this is the same when it is sent again.
-    Request { spi: u64, number: u32, length: u32, begins_sa: bool },
+    Request {
+        spi: u64,
+        number: u32,
+        length: u32,
+        begins_sa: bool,
+    },
     Response {
         asks_for_cookie: bool,
     },
@@ -83,7 +88,8 @@ impl<'a> IkeDatagram<'a> {
             return Some(IkeMessage::Response { asks_for_cookie });
         }
         let word = |at: usize| header[at..].first_chunk().copied().map(u32::from_be_bytes);
-        let (spi, begins_sa) = (u64::from_be_bytes(*header.first_chunk()?), header[18] == IKE_SA_INIT);
+        let (spi, begins_sa) =
+            (u64::from_be_bytes(*header.first_chunk()?), header[18] == IKE_SA_INIT);
         Some(IkeMessage::Request { spi, number: word(20)?, length: word(24)?, begins_sa })
     }
 }
@@ -110,7 +116,8 @@ mod tests {
     #[test]
     fn requests_cookies_and_fragments_are_told_apart_on_both_ports() {
         for port in [IKE_PORT, UDP_PORT] {
-            let request = Some(IkeMessage::Request { spi: 7, number: 3, length: 99, begins_sa: true });
+            let request =
+                Some(IkeMessage::Request { spi: 7, number: 3, length: 99, begins_sa: true });
             assert_eq!(message(port, (33, 8), &[]), request);
             assert_eq!(message(port, (53, 8), &[0, 0, 0, 0, 0, 1, 0, 2]), request);
             assert_eq!(message(port, (53, 8), &[0, 0, 0, 0, 0, 2, 0, 2]), None);
