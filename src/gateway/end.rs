@@ -168,7 +168,9 @@ impl<'a> End<'a> {
             |family| [self.role, self.role.peer()].map(|role| self.site.addresses(role, family));
         let mut routes = Vec::new();
         for [own, peer] in self.forwarded_families().into_iter().map(both) {
-            routes.push((own.network, NextHop::Via(own.tester)));
+            // A real LAN stays on its link, where the tester answers for its sources.
+            let is_lan = self.site.dialled().is_some() && own.clear.contains(&own.network);
+            routes.extend((!is_lan).then_some((own.network, NextHop::Via(own.tester))));
             if self.is_route_based() {
                 routes.push((peer.network, NextHop::Tunnel));
             } else if self.tunnel.vpn != Vpn::Hooks {

@@ -34,7 +34,7 @@ fn negotiated(cipher: Cipher) -> Result<[String; 2]> {
     let psk = hex::encode(Secret::random()?.bytes());
     let text = format!(
         "[tester]\npeer = true\ntransmit = \"eth2\"\nreceive = \"eth3\"\nlink_rate = \"200M\"\n\n\
-         [ike]\nidentity = \"tester-{{n}}.lab.test\"\npsk = \"0x{psk}\"\n\n[tunnels]\nlimit = 50\n"
+         [ike]\nidentity = \"{{n}}.tester.lab.test\"\npsk = \"0x{psk}\"\n\n[tunnels]\nlimit = 50\n"
     );
     let mut site = Plan::parse(&text)?.site();
     site.dut.backend = Backend::Strongswan;

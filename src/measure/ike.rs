@@ -114,6 +114,8 @@ pub enum IkeFailure {
     Refused(String),
     /// The SAs are there, and carry nothing.
     NoFrame,
+    /// The gateway deleted them.
+    Deleted,
     /// The tester's own daemon failed, or was too slow.
     Own(String),
 }
@@ -141,7 +143,7 @@ impl IkeFailure {
             Self::Subnets => {
                 "set the plan's two `network` keys to the local and remote networks of its phase 2"
             }
-            Self::Refused(_) => "look in the gateway's log",
+            Self::Refused(_) | Self::Deleted => "look in the gateway's log",
             Self::NoFrame => {
                 "check that -t faces its clear port, and that its routes and firewall let the test \
                  addresses into the tunnel"
@@ -166,6 +168,7 @@ impl fmt::Display for IkeFailure {
             Self::Subnets => f.write_str("subnets refused"),
             Self::Refused(name) => write!(f, "refused with {name}"),
             Self::NoFrame => f.write_str("no frame came through"),
+            Self::Deleted => f.write_str("deleted by the gateway"),
             Self::Own(cause) => write!(f, "the tester's IKE daemon failed ({cause})"),
         }
     }

@@ -47,7 +47,7 @@ pub fn dial_plan(site: &Site, ike: &IkePlan, flows: &Flows, link: [IpAddr; 2]) -
     })
 }
 
-fn credentials(site: &Site, ike: &IkePlan) -> Result<Credentials> {
+pub fn credentials(site: &Site, ike: &IkePlan) -> Result<Credentials> {
     let (Some(certificate), Some(key), Some(authority)) =
         (&ike.certificate, &ike.private_key, &ike.authority)
     else {

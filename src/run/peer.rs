@@ -90,11 +90,13 @@ impl PeerSas {
             matches!(run.source, CountSource::AtReceivePort),
             "with --peer the tunnel ends on the receive port, which counts: give -r alone"
         );
-        if plan.ike.is_some() {
+        if let Some(section) = &plan.ike {
             if !is_managed {
                 plan.check_credentials()
                     .with_context(|| path.unwrap_or(Path::new("")).display().to_string())?;
             }
+            // A file that is missing shows now, and not when the ports are open.
+            ike::credentials(&plan.site(), section)?;
             let may_be_in_service = !is_managed && path != Some(Path::new(ike::LAB_PLAN));
             return Ok(Some(Self { keyring, origin: SaOrigin::Ike { may_be_in_service }, mtu }));
         }

@@ -132,10 +132,9 @@ pub fn certificates_serve_in_place_of_a_key(bench: &Bench) {
 
 pub fn ipv6_nat_and_a_gateway_that_starts(bench: &Bench) {
     bench.set_up(&format!("{SITE}[tunnel]\nfamily = 'ipv6'\ncipher = 'aes-cbc-256-hmac-sha2-256'\nesn = true\nreplay_window = 128"), str::to_owned);
-    let line = format!(
-        "trial --pps 40 --seconds 2 -s 32 --bidirectional --plan plan.toml --sources fd01::200-203 --engine packet --json"
-    );
-    let trial = common::json(&mut bench.run(&line));
+    let line = "trial --pps 40 --seconds 2 -s 32 --bidirectional --plan plan.toml \
+                --sources fd01::200-203 --engine packet --json";
+    let trial = common::json(&mut bench.run(line));
     [&trial, &trial["other_direction"]]
         .into_iter()
         .for_each(|way| common::assert_lossless(way, 80));

@@ -2,6 +2,7 @@
 //! from what `dut render` prints.
 
 #![cfg(target_os = "linux")]
+#![allow(clippy::print_stdout, reason = "the cases tell what they measured")]
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -33,7 +34,7 @@ ipv6 = { network = 'fd02::/32', tunnel = 'fd00::2/64' }
 [ike]
 ";
 const SITE: &str = "identity = 'tester.lab.test'\npsk = 'short key'\n";
-const SITES: &str = "identity = 'tester-{n}.lab.test'\npsk = 'short key'\n";
+const SITES: &str = "identity = '{n}.tester.lab.test'\npsk = 'short key'\n";
 const FLAGS: &str = "--plan plan.toml --sources 10.1.0.200-203";
 const TRIAL: &str = "trial --pps 200 --seconds 1 --bidirectional";
 /// A key exchange takes an emulated guest a second.
@@ -193,5 +194,5 @@ fn the_labs_own_plan_dials_its_gateway() {
     let line = format!("{TRIAL} -6 --plan /run/equilibrium-lab/ike.toml --json");
     let trial = common::json(&mut lab.equilibrium(&line));
     common::assert_lossless(&trial, 200);
-    assert_eq!(trial["ike"]["identity"], "tester-1.lab.test");
+    assert_eq!(trial["ike"]["identity"], "1.tester.lab.test");
 }

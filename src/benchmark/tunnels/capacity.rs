@@ -18,13 +18,15 @@ pub fn measure(
     // A gateway that is full may make room by dropping its oldest tunnels.
     let checked =
         measurer.negotiate(&rules.round(TunnelTask::Check, 0..built.len() as u32, None))?;
+    let mut dropped = 0;
     for (handshake, check) in built.iter_mut().zip(checked) {
+        dropped += usize::from(handshake.failure.is_none() && check.failure.is_some());
         handshake.failure = handshake.failure.take().or(check.failure);
     }
     let tunnels = built.iter().filter(|it| it.failure.is_none()).count() as u32;
     let growth = memory().zip(before).and_then(|(after, before)| after.checked_sub(before));
     measurer.hang_up()?;
-    let (limited_by, verdict) = tunnels::of_capacity(&built, rules.limit);
+    let (limited_by, verdict) = tunnels::of_capacity(&built, rules.limit, dropped);
     let bytes_per_tunnel = growth
         .filter(|&bytes| bytes > 0 && tunnels > 0)
         .map(|bytes| (bytes as f64 / f64::from(tunnels)).round());

@@ -10,6 +10,8 @@ use crate::result::tunnels::{RateTrial, TunnelRate};
 
 const FIRST_RATE: f64 = 2.0;
 const LOWEST_RATE: f64 = 0.25;
+/// In a shorter trial, the tester's own timing could pass for a gateway that falls behind.
+const SHORTEST_SECONDS: f64 = 0.5;
 /// With fewer, one slow handshake would decide a trial.
 const FEWEST_TUNNELS: u32 = 6;
 
@@ -20,7 +22,8 @@ pub fn search(
     tell: &mut dyn FnMut(&TunnelRate),
 ) -> Result<()> {
     let (mut trials, mut passed, mut failed) = (Vec::<RateTrial>::new(), 0.0, f64::INFINITY);
-    let (mut rate, mut are_up) = (FIRST_RATE.min(rules.max_rate), false);
+    let most = rules.max_rate.min(f64::from(rules.limit) / SHORTEST_SECONDS);
+    let (mut rate, mut are_up) = (FIRST_RATE.min(most), false);
     loop {
         if task == TunnelTask::Rekey && !std::mem::replace(&mut are_up, true) {
             rules.bring_up(measurer, rules.limit)?;
@@ -35,16 +38,23 @@ pub fn search(
         }
         let has_more_daemons = trial.spoiled_by.is_some() && measurer.add_daemons()?;
         are_up &= !has_more_daemons;
-        if !has_more_daemons {
+        let is_second_try = trials.last().is_some_and(|last| last.offered_per_second == rate);
+        let is_repeated = has_more_daemons || may_be_chance(&trial) && !is_second_try;
+        if !is_repeated {
             *if trial.passed { &mut passed } else { &mut failed } = rate;
         }
         trials.push(trial);
-        let next = next_rate(passed, failed, rules.max_rate)
-            .map(|next| if has_more_daemons { rate } else { next });
+        let next = if is_repeated { Some(rate) } else { next_rate(passed, failed, most) };
         tell(&tunnels::of_rate(trials.clone(), next.is_none()));
         let Some(next) = next else { return measurer.hang_up() };
         rate = next;
     }
+}
+
+/// One lost packet or one pause can fail a trial, though only just.
+fn may_be_chance(trial: &RateTrial) -> bool {
+    let is_near = trial.completed_per_second >= trial.offered_per_second * (1.0 - 2.0 * TOLERANCE);
+    !trial.passed && is_near && trial.unanswered + trial.failures.values().sum::<u32>() <= 1
 }
 
 /// It climbs from below, since the gateway may be in service.

@@ -29,6 +29,9 @@ struct Model {
     cookies_above: Option<f64>,
     /// How many it holds, and whether it then drops the oldest.
     room: Option<(usize, bool)>,
+    /// The handshake, counted over all rounds, whose request is lost for good.
+    unlucky: Option<usize>,
+    begun: AtomicUsize,
     added: AtomicUsize,
     up: Mutex<Vec<u32>>,
 }
@@ -60,6 +63,9 @@ impl TunnelMeasurer for Model {
             tokens -= f64::from(u8::from(!is_dropped));
             let end = gateway_free + if is_dropped { 2.0 } else { 0.0 };
             let failure = match (round.task, self.room) {
+                _ if Some(self.begun.fetch_add(1, Relaxed)) == self.unlucky => {
+                    Some(IkeFailure::NoAnswer)
+                }
                 (TunnelTask::SetUp, Some((room, false))) if up.len() == room => {
                     Some(IkeFailure::Refused("NO_ADDITIONAL_SAS".into()))
                 }
@@ -161,4 +167,22 @@ fn capacity_counts_only_the_tunnels_that_still_carry_frames() {
             (expected, Some(300.0))
         );
     }
+}
+
+#[test]
+fn one_failure_by_chance_is_no_limit() {
+    let unlucky = || Model { unlucky: Some(17), ..Model::new(50.0) };
+    assert_near(&unlucky().rate(TunnelTask::SetUp), 50.0, LimitedBy::Device, false);
+    let found = capacity::measure(&unlucky(), &RULES, &|| None).unwrap();
+    assert_eq!((found.tunnels, found.limited_by), (4999, LimitedBy::Unknown));
+}
+
+#[test]
+fn a_small_limit_is_not_tried_at_a_rate_that_cannot_be_judged() {
+    let (rules, mut found) = (TunnelRules { limit: 20, ..RULES }, None);
+    rate::search(&Model::new(500.0), (&rules, TunnelTask::SetUp), &mut |it| {
+        found = Some(it.clone())
+    })
+    .unwrap();
+    assert_near(&found.unwrap(), 40.0, LimitedBy::Unknown, false);
 }

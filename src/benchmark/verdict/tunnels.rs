@@ -18,14 +18,14 @@ pub fn of_rate(trials: Vec<RateTrial>, has_ended: bool) -> TunnelRate {
     let best = rate.best().cloned();
     let per_second = best.as_ref().map(|it| it.completed_per_second.min(it.offered_per_second));
     let floor = best.as_ref().map_or(0.0, |it| it.offered_per_second);
-    // Of two trials at one rate, the later had more daemons.
+    // Of two trials at one rate, the later counts.
     let above = rate.trials.iter().rev().filter(|it| !it.passed && it.offered_per_second > floor);
     let failed =
         above.min_by(|a, b| a.offered_per_second.total_cmp(&b.offered_per_second)).cloned();
     rate.per_second = per_second;
     (rate.limited_by, rate.verdict) = match failed {
         _ if !has_ended => (LimitedBy::Unknown, "The search did not finish, so this is a lower bound.".to_owned()),
-        None => (LimitedBy::Unknown, "The highest rate that the plan allows passed, so this is a lower bound: raise tunnels.max_rate.".to_owned()),
+        None => (LimitedBy::Unknown, "The highest rate that the plan allows passed, so this is a lower bound. That rate is tunnels.max_rate, or twice tunnels.limit.".to_owned()),
         Some(failed) if failed.spoiled_by.is_some() => (
             LimitedBy::Generator,
             format!(
@@ -35,8 +35,8 @@ pub fn of_rate(trials: Vec<RateTrial>, has_ended: bool) -> TunnelRate {
             ),
         ),
         Some(failed) => {
-            let cookies = failed.cookies.max(best.map_or(0, |it| it.cookies));
-            let drops = failed.unanswered > 0 && !failed.gateway_fell_behind;
+            let cookies = failed.cookies.max(best.as_ref().map_or(0, |it| it.cookies));
+            let drops = best.is_some_and(|best| drops_only_the_excess(&failed, &best));
             rate.throttled = cookies > 0 || drops;
             let mut verdict = format!("At {:.1} a second, {}.", failed.offered_per_second, symptom(&failed));
             if drops {
@@ -52,6 +52,13 @@ pub fn of_rate(trials: Vec<RateTrial>, has_ended: bool) -> TunnelRate {
         }
     };
     rate
+}
+
+/// Whether most tunnels were served about as quickly as in the `best` trial, and a few were ignored.
+fn drops_only_the_excess(trial: &RateTrial, best: &RateTrial) -> bool {
+    (1..=trial.tunnels / 2).contains(&trial.unanswered)
+        && !trial.gateway_fell_behind
+        && trial.gateway_ms.p50 <= 2.0 * best.gateway_ms.p50
 }
 
 fn symptom(trial: &RateTrial) -> String {
@@ -70,26 +77,35 @@ pub fn listed(failures: &BTreeMap<String, u32>) -> String {
 }
 
 /// `handshakes` are those of all tunnels that were tried, of the `limit` that were allowed.
-pub fn of_capacity(handshakes: &[Handshake], limit: u32) -> (LimitedBy, String) {
+/// `dropped` of them worked at first, and no longer at the end.
+pub fn of_capacity(handshakes: &[Handshake], limit: u32, dropped: usize) -> (LimitedBy, String) {
     let mut failures = (1..)
         .zip(handshakes)
         .filter_map(|(number, it): (u32, _)| Some((number, it.failure.as_ref()?)));
     let Some((number, failure)) = failures.clone().next() else {
-        return (
-            LimitedBy::Unknown,
-            format!(
-                "All {limit} tunnels that the plan allows carried frames, so this is a lower bound."
-            ),
+        let verdict = format!(
+            "All {limit} tunnels that the plan allows carried frames, so this is a lower bound."
         );
+        return (LimitedBy::Unknown, verdict);
     };
-    match failures.find(|(_, failure)| matches!(failure, IkeFailure::Own(_))) {
-        Some((number, failure)) => (
+    if let Some((number, failure)) = failures.find(|it| matches!(it.1, IkeFailure::Own(_))) {
+        return (
             LimitedBy::Generator,
             format!("At tunnel {number}, {failure}, so this is a lower bound."),
-        ),
-        None => (
+        );
+    }
+    let first =
+        format!("The first that failed was tunnel {number}: {failure}; {}.", failure.advice());
+    // A full gateway refuses the last ones, or drops old ones. One failure may be chance.
+    match (handshakes.iter().rev().take(2).all(|it| it.failure.is_some()), dropped) {
+        (true, _) => (LimitedBy::Device, first),
+        (_, 2..) => (
             LimitedBy::Device,
-            format!("The first that failed was tunnel {number}: {failure}; {}.", failure.advice()),
+            format!("{dropped} tunnels stopped working as more were added. {first}"),
+        ),
+        _ => (
+            LimitedBy::Unknown,
+            format!("{first} The gateway was not shown to be full, so this is a lower bound."),
         ),
     }
 }

@@ -38,7 +38,12 @@ pub fn run(args: &RenderArgs) -> Result<()> {
     suit_dialling(&mut plan).with_context(|| args.plan.display().to_string())?;
     let site = plan.site();
     let keys = Keys::draw(&site.tunnel)?;
-    let name = args.name.as_deref().unwrap_or(site.tunnel.cipher.name());
+    let names_proposals = site.ike.as_ref().is_some_and(|ike| ike.esp_proposals.is_some());
+    let name = args.name.as_deref().unwrap_or(if names_proposals {
+        "ike"
+    } else {
+        site.tunnel.cipher.name()
+    });
     let emit = |path: PathBuf, text: &str| -> Result<PathBuf> {
         let Some(out) = &args.out else {
             say(format_args!("### {}\n{text}", path.display()));
@@ -49,17 +54,16 @@ pub fn run(args: &RenderArgs) -> Result<()> {
         say(path.display());
         Ok(path)
     };
-    for role in Role::BOTH {
-        if let Some(ike) =
-            site.dialled().filter(|ike| role == Role::Reference || ike.certificate.is_some())
-        {
-            if role == Role::Reference {
-                emit("dut/settings.txt".into(), &form::settings(&site, ike, &keys)?)?;
-            }
-            continue;
+    if let Some(ike) = site.dialled() {
+        emit("dut/settings.txt".into(), &form::settings(&site, ike, &keys)?)?;
+        // Files would need the gateway's own certificate, or its addresses behind the router.
+        if ike.certificate.is_some() || ike.gateway.is_some() {
+            return Ok(());
         }
+    }
+    for role in Role::BOTH {
         if site.peer && role == Role::Reference {
-            if site.tunnel.vpn == Vpn::Ipsec {
+            if site.tunnel.vpn == Vpn::Ipsec && site.dialled().is_none() {
                 let path = emit("tester/peer-sas.conf".into(), &peer::sa_file(&site, &keys)?)?;
                 note(format_args!("Once the DUT is set up: {}", command(&site, &path)?));
             }

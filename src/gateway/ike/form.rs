@@ -6,9 +6,11 @@ use super::{IkePlan, Proposals, Starter};
 use crate::gateway::{End, Keys, Pair, Role, Site};
 
 /// strongSwan's word for an algorithm, its kind, what forms call it, and libreswan's word.
-const ALGORITHMS: [(&str, Part, &str, &str); 26] = [
+const ALGORITHMS: [(&str, Part, &str, &str); 28] = [
     ("aes128gcm16", Part::Encryption, "AES-128-GCM with a 128-bit ICV", "aes_gcm128"),
     ("aes256gcm16", Part::Encryption, "AES-256-GCM with a 128-bit ICV", "aes_gcm256"),
+    ("aes128gcm128", Part::Encryption, "AES-128-GCM with a 128-bit ICV", "aes_gcm128"),
+    ("aes256gcm128", Part::Encryption, "AES-256-GCM with a 128-bit ICV", "aes_gcm256"),
     ("chacha20poly1305", Part::Encryption, "ChaCha20-Poly1305", "chacha20_poly1305"),
     ("aes128", Part::Encryption, "AES-128-CBC", "aes128"),
     ("aes192", Part::Encryption, "AES-192-CBC", "aes192"),
@@ -48,22 +50,22 @@ pub fn for_libreswan(word: &str) -> Option<(Part, &'static str)> {
     ALGORITHMS.iter().find(|it| it.0 == word).map(|it| (it.1, it.3))
 }
 
-/// The rows for the first of `proposals`. Words that the table lacks are shown as they are.
+/// The rows for the first of `proposals`. The last row has all, as they were written.
 fn algorithms(proposals: &Proposals, group: &'static str) -> Vec<(&'static str, String)> {
     let words =
         || proposals.0[0].split('-').map(|word| (word, ALGORITHMS.iter().find(|it| it.0 == word)));
     let of = |part| {
         let names =
             Vec::from_iter(words().filter_map(|it| it.1).filter(|it| it.1 == part).map(|it| it.2));
-        if names.is_empty() { "none".to_owned() } else { names.join(", ") }
+        let absent = if words().all(|it| it.1.is_some()) { "none" } else { "see the proposal" };
+        if names.is_empty() { absent.to_owned() } else { names.join(", ") }
     };
     let mut rows = vec![
         ("Encryption", of(Part::Encryption)),
         ("Hash", of(Part::Hash)),
         (group, of(Part::Group)),
     ];
-    rows.extend(words().filter(|it| it.1.is_none()).map(|it| ("Also", it.0.to_owned())));
-    rows.push(("As strongSwan writes it", proposals.to_string()));
+    rows.push(("Proposal (strongSwan)", proposals.to_string()));
     rows
 }
 
@@ -79,9 +81,19 @@ pub fn settings(site: &Site, ike: &IkePlan, keys: &Keys) -> Result<String> {
     let [lifetime, ike_lifetime] = ike.lifetimes().map(|time| format!("{} s", time.as_secs()));
     let mut phase_1 = vec![
         ("Version", "IKEv2".to_owned()),
-        ("Local address", first.local.to_string()),
+        (
+            "Local address",
+            ike.gateway.map_or(first.local.to_string(), |it| {
+                format!("{it}, or its own address behind a NAT")
+            }),
+        ),
         ("Remote address", each(&|pair| pair.remote.to_string())),
-        ("Local identity", end.identities(first)[0].clone()),
+        (
+            "Local identity",
+            ike.gateway_identity
+                .as_ref()
+                .map_or("any, such as its address".to_owned(), |it| it.of(0)),
+        ),
         ("Remote identity", each(&|pair| end.identities(pair)[1].clone())),
         match &ike.certificate {
             None => ("Pre-shared key", keys.psk_as_typed()),
@@ -110,11 +122,12 @@ pub fn settings(site: &Site, ike: &IkePlan, keys: &Keys) -> Result<String> {
             "allow UDP between the two networks, in both directions".to_owned(),
         ),
     ];
-    besides.extend(
-        site.has_endpoints().then(|| {
-            ("Static route", format!("{} via {}", tester.endpoints, tester.tunnel.addr()))
-        }),
-    );
+    besides.extend(site.has_endpoints().then(|| {
+        (
+            if ike.gateway.is_some() { "Route on the last router" } else { "Static route" },
+            format!("{} via {}", tester.endpoints, tester.tunnel.addr()),
+        )
+    }));
     let section = |(title, rows): (&str, Vec<(&str, String)>)| {
         let rows = rows.iter().map(|(name, value)| format!("  {name:<25} {value}\n"));
         format!("{title}\n{}", String::from_iter(rows))

@@ -45,8 +45,11 @@ pub struct IkePlan {
     /// Moved to `[tunnel]` when the plan is read.
     #[serde(skip_serializing, deserialize_with = "Secret::of_any_length")]
     pub psk: Option<Secret>,
+    #[serde(deserialize_with = "words::file_name")]
     pub certificate: Option<PathBuf>,
+    #[serde(deserialize_with = "words::file_name")]
     pub private_key: Option<PathBuf>,
+    #[serde(deserialize_with = "words::file_name")]
     pub authority: Option<PathBuf>,
     pub start: Starter,
     pub proposals: Option<Proposals>,

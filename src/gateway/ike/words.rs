@@ -2,10 +2,11 @@
 //! daemon's configuration.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 /// Stands for a tunnel's number, from 1, in an identity or a file's name.
 pub const NUMBER: &str = "{n}";
@@ -43,14 +44,13 @@ impl IkeIdentity {
         self.0.replace(NUMBER, &(index + 1).to_string())
     }
 
-    /// What strongSwan takes for those of all tunnels.
-    pub fn pattern(&self) -> String {
-        let part = |part: &str| match (part.rsplit_once(NUMBER), part.split_once('=')) {
-            (None, _) => part.to_owned(),
-            (_, Some((kind, _))) => format!("{kind}=*"),
-            (Some((_, ending)), None) => format!("*{ending}"),
-        };
-        Vec::from_iter(self.0.split(',').map(part)).join(",")
+    /// What strongSwan takes for those of all tunnels, if it has a wildcard for just the number.
+    pub fn pattern(&self) -> Option<String> {
+        let is_label = [".", "@"].iter().any(|mark| self.0.starts_with(&format!("{NUMBER}{mark}")));
+        let is_value = self.0.contains(',')
+            && self.0.split(',').any(|part| part.ends_with(&format!("={NUMBER}")));
+        (self.0.matches(NUMBER).count() == 1 && (is_label || is_value))
+            .then(|| self.0.replace(NUMBER, "*"))
     }
 }
 
@@ -60,7 +60,7 @@ impl IkeIdentity {
 pub struct Proposals(pub Vec<String>);
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "proposals like \"aes256-sha256-modp2048\", or a list of them")]
+#[serde(untagged, expecting = "give proposals like \"aes256-sha256-modp2048\", or a list of them")]
 enum OneOrMore {
     One(String),
     More(Vec<String>),
@@ -87,6 +87,19 @@ impl TryFrom<OneOrMore> for Proposals {
     }
 }
 
+impl Proposals {
+    /// Whether any of these, for ESP, has a cipher that the tester has too.
+    pub fn suit_tester(&self) -> bool {
+        let has = |words: &str, one: &str| {
+            one.split('-').any(|word| words.split(' ').any(|it| it == word))
+        };
+        let aead = "default aes128gcm aes128gcm16 aes128gcm128 aes256gcm aes256gcm16 aes256gcm128 chacha20poly1305";
+        self.0.iter().any(|one| {
+            has(aead, one) || has("aes aes128 aes256", one) && has("sha sha1 sha256 sha2_256", one)
+        })
+    }
+}
+
 impl From<Proposals> for String {
     fn from(proposals: Proposals) -> Self {
         proposals.to_string()
@@ -99,13 +112,27 @@ impl fmt::Display for Proposals {
     }
 }
 
+/// The name of a PEM file. Its text is refused, since a plan's names are stored and printed.
+pub fn file_name<'de, D: Deserializer<'de>>(from: D) -> Result<Option<PathBuf>, D::Error> {
+    let name = String::deserialize(from)?;
+    let is_text = name.contains(char::is_control)
+        || name.contains("-----")
+        || name.len() > 255
+        || name.starts_with("MI") && name.len() > 60;
+    if is_text {
+        Err(de::Error::custom("give the name of a PEM file, and not its text"))
+    } else {
+        Ok(Some(name.into()))
+    }
+}
+
 /// In whole seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "SecondsOrText", into = "u64")]
 pub struct Lifetime(pub Duration);
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "seconds, or a time like \"1h\"")]
+#[serde(untagged, expecting = "give a lifetime in seconds, or like \"1h\"")]
 enum SecondsOrText {
     Seconds(u64),
     Text(String),
@@ -142,13 +169,15 @@ mod tests {
     #[test]
     fn an_identity_is_numbered_and_stays_one_value() {
         for (text, third, pattern) in [
-            ("t{n}.lab.test", "t3.lab.test", "*.lab.test"),
-            ("user{n}@lab.test", "user3@lab.test", "*@lab.test"),
-            ("O=Lab, CN=t{n}", "O=Lab, CN=t3", "O=Lab, CN=*"),
-            ("192.0.2.1", "192.0.2.1", "192.0.2.1"),
+            ("{n}.tester.lab.test", "3.tester.lab.test", Some("*.tester.lab.test")),
+            ("{n}@lab.test", "3@lab.test", Some("*@lab.test")),
+            ("OU=Tester, CN={n}", "OU=Tester, CN=3", Some("OU=Tester, CN=*")),
+            ("t{n}.lab.test", "t3.lab.test", None),
+            ("/O=Lab/CN={n}", "/O=Lab/CN=3", None),
+            ("{n}", "3", None),
         ] {
             let identity = IkeIdentity::try_from(text.to_owned()).unwrap();
-            assert_eq!([identity.of(2), identity.pattern()], [third, pattern]);
+            assert_eq!((&*identity.of(2), identity.pattern().as_deref()), (third, pattern));
         }
         for text in ["", "a\nb", "a\"b", "a } b", "%any", "*.lab.test", "a#b", "a b", "$(x)"] {
             assert!(IkeIdentity::try_from(text.to_owned()).is_err(), "{text}");

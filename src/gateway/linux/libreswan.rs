@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::{INTERFACE_ID, connection, ike_files, time, xfrm, yes};
 use crate::gateway::backend::{ConfFiles, VpnKind};
@@ -15,6 +15,7 @@ use crate::gateway::{End, Keys, Mode, Pair, Survey};
 use crate::remote::Change;
 
 const CONF: &str = "etc/ipsec.d/equilibrium.conf";
+const LONGEST_LIFETIME: Duration = Duration::from_secs(86_400);
 const SECRETS: &str = "etc/ipsec.d/equilibrium.secrets";
 
 /// The alias `equilibrium` names all our connections at once.
@@ -64,6 +65,10 @@ pub fn list_rival_files() -> String {
 
 fn conf(end: &End) -> Result<String> {
     let (tunnel, ike) = (end.tunnel, end.ike());
+    ensure!(
+        ike.lifetimes().iter().all(|&it| it <= LONGEST_LIFETIME),
+        "libreswan takes lifetimes of at most 24 hours"
+    );
     let esp = ike.gateway_esp_proposals(tunnel);
     let has_esn = esp.0.iter().any(|one| one.split('-').any(|word| word == "esn"));
     let mut common = format!(
@@ -89,7 +94,7 @@ fn conf(end: &End) -> Result<String> {
     // libreswan otherwise rekeys with the group of IKE, whatever ESP's proposal says.
     let has_group =
         |one: &String| one.split('-').filter_map(for_libreswan).any(|it| it.0 == Part::Group);
-    if ike.esp_proposals.is_some_and(|given| !given.0.iter().any(has_group)) {
+    if end.site.ike.is_some() && !esp.0.iter().any(has_group) {
         common += "\tpfs=no\n";
     }
     let mut text = String::new();
@@ -112,8 +117,8 @@ fn conf(end: &End) -> Result<String> {
 fn timing(ike: &IkePlan) -> String {
     let shortest = [ike.lifetime, ike.ike_lifetime].into_iter().flatten().map(|it| it.0).min();
     let margin = shortest.map(|time| Duration::from_secs((time.as_secs() / 2).clamp(1, 60)));
-    let most = Duration::from_secs(86_400);
-    let [esp, own] = ike.lifetimes().map(|it| time((it + margin.unwrap_or_default()).min(most)));
+    let [esp, own] =
+        ike.lifetimes().map(|it| time((it + margin.unwrap_or_default()).min(LONGEST_LIFETIME)));
     let mut lines = vec![format!("ikelifetime={own}"), format!("salifetime={esp}")];
     lines.extend(
         margin

@@ -77,8 +77,13 @@ struct SwanConnection {
 
 /// strongSwan looks through all its connections for each new peer, so many peers share one.
 fn connections(end: &End) -> Vec<SwanConnection> {
-    let shared =
-        end.site.dialled().filter(|ike| end.site.has_endpoints() && ike.start == Starter::Tester);
+    let has_pattern =
+        |ike: &&IkePlan| ike.identity.as_ref().is_none_or(|it| it.pattern().is_some());
+    let shared = end
+        .site
+        .dialled()
+        .filter(has_pattern)
+        .filter(|ike| end.site.has_endpoints() && ike.start == Starter::Tester);
     let connection = |&pair: &Pair| {
         let (identities, remote) = (end.identities(&pair), pair.remote.to_string());
         let Some(ike) = shared else { return SwanConnection { pair, remote, identities } };
@@ -86,7 +91,10 @@ fn connections(end: &End) -> Vec<SwanConnection> {
         let (remote, [own, _]) = (tester(pair.remote).endpoints.to_string(), identities);
         SwanConnection {
             pair: Pair { remote_network: tester(pair.remote_network.addr()).network, ..pair },
-            identities: [own, ike.identity.as_ref().map_or(remote.clone(), IkeIdentity::pattern)],
+            identities: [
+                own,
+                ike.identity.as_ref().and_then(IkeIdentity::pattern).unwrap_or(remote.clone()),
+            ],
             remote,
         }
     };
@@ -169,9 +177,15 @@ fn conf(end: &End, keys: &Keys) -> String {
   }}
 "
         );
+        // A key that names the gateway's own identity would let any of its peers in.
+        let own = if end.site.dialled().is_some() {
+            String::new()
+        } else {
+            format!("    id-1 = {local_id}\n")
+        };
         let _ = writeln!(
             secrets,
-            "  ike-{name} {{\n    id-1 = {local_id}\n    id-2 = {remote_id}\n    secret = {psk}\n  }}"
+            "  ike-{name} {{\n{own}    id-2 = {remote_id}\n    secret = {psk}\n  }}"
         );
     }
     format!("connections {{\n{text}}}\nsecrets {{\n{secrets}}}\n")

@@ -79,7 +79,7 @@ impl Plan {
         self.refuse(
             self.tunnel.sas > 1 && ike.identity.as_ref().is_some_and(|it| !it.is_numbered()),
             "ike.identity",
-            format!("each tunnel needs its own: put {NUMBER} in it, like \"tester-{NUMBER}.example.net\""),
+            format!("each tunnel needs its own: put {NUMBER} in it, like \"{NUMBER}.tester.example.net\""),
         )?;
         self.refuse(
             ike.gateway_identity.as_ref().is_some_and(|it| it.is_numbered()),
@@ -97,6 +97,23 @@ impl Plan {
             "ike.daemons",
             format!("choose from 1 to {MAX_DAEMONS}"),
         )?;
+        self.refuse(
+            ike.esp_proposals.as_ref().is_some_and(|it| !it.suit_tester()),
+            "ike.esp_proposals",
+            "the tester has aes128gcm16, aes256gcm16, chacha20poly1305, and aes128 or aes256 with sha1 or sha256",
+        )?;
+        let (site, family) = (self.site(), self.tunnel.family);
+        let (endpoints, network) = (
+            site.addresses(Role::Reference, outer).endpoints,
+            site.addresses(Role::Reference, family).network,
+        );
+        self.refuse(
+            site.has_endpoints() && (network.contains(&endpoints) || endpoints.contains(&network)),
+            &format!("reference.{}.endpoints", outer.name()),
+            format!(
+                "the tunnels' own addresses, {endpoints}, overlap the network {network} inside them"
+            ),
+        )?;
         let as_it_is = "or set dut.observe = true to measure it as it is";
         self.refuse(
             is_set_up && !self.dut.backend.uses_ike(),
@@ -104,9 +121,9 @@ impl Plan {
             format!("to set the DUT up for IKE, choose strongswan or libreswan, {as_it_is}"),
         )?;
         self.refuse(
-            is_set_up && (files[0] || ike.start == Starter::Gateway),
+            is_set_up && (files[0] || ike.gateway.is_some() || ike.start == Starter::Gateway),
             "ike",
-            format!("a DUT that the run sets up takes a psk, and waits for the tester: change that, {as_it_is}"),
+            format!("a DUT that the run sets up takes a psk, is on the link of -r, and waits for the tester: change that, {as_it_is}"),
         )
     }
 
@@ -137,6 +154,11 @@ mod tests {
             ("[ike]\nlifetime = 60", "line 1: ike: set both gateways' backend"),
             ("[ike]\nlifetime = 'soon'", "line 2: give a lifetime"),
             ("[ike]\nproposals = 'aes256 }'", "line 2: write up to 32 proposals"),
+            ("[ike]\nprivate_key = '-----BEGIN 98765'", "line 2: give the name of a PEM file"),
+            (
+                "tester.peer = true\nike.esp_proposals = 'aes256-sha512'",
+                "line 2: ike.esp_proposals: the tester has",
+            ),
             ("[ike]\npsk = 98765432", "line 2: a key goes in quotes"),
             (
                 "tunnel.psk = '987654321098'\n[ike]\npsk = 'a'",

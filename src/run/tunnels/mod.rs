@@ -32,6 +32,8 @@ use crate::support::console;
 const DISTURBED_LOAD: f64 = 0.9;
 /// Handshakes a second that disturb it, where no rate was measured to take half of.
 const USUAL_CHURN: f64 = 5.0;
+/// Tunnels a second, for the first estimate of time.
+const USUAL_SETUP_RATE: f64 = 20.0;
 /// A search for a rate takes about so many trials.
 const TRIALS: u32 = 12;
 
@@ -72,7 +74,8 @@ impl<'a> TunnelStudy<'a> {
         let mut points = Vec::new();
         for (at, case) in matrix.cases.iter().enumerate() {
             let whole = with_tunnels(case, plan.rules.limit).plan(base);
-            whole.check().and_then(|()| description.flows(&whole))?;
+            let room = || format!("with {} tunnels", plan.rules.limit);
+            whole.check().and_then(|()| description.flows(&whole)).with_context(room)?;
             let varies = |dimension| {
                 matrix
                     .cases
@@ -127,26 +130,28 @@ impl<'a> TunnelStudy<'a> {
         rules.bring_up(&caller, 1)?;
         result.ike = tester.negotiated()?;
         caller.hang_up()?;
-        if result.test == TunnelTest::Capacity {
+        let ending = if result.test == TunnelTest::Capacity {
             let observers = Observer::all(&plan.site())?;
             let memory = || observers.first().and_then(|dut| dut.memory().ok());
-            result.capacity = Some(capacity::measure(&caller, rules, &memory)?);
-            return Ok(());
-        }
-        let task = if result.test == TunnelTest::SetupRate {
-            TunnelTask::SetUp
+            capacity::measure(&caller, rules, &memory).map(|found| result.capacity = Some(found))
         } else {
-            TunnelTask::Rekey
+            let task = if result.test == TunnelTest::SetupRate {
+                TunnelTask::SetUp
+            } else {
+                TunnelTask::Rekey
+            };
+            rate::search(&caller, (rules, task), &mut |so_far| {
+                so_far
+                    .trials
+                    .last()
+                    .iter()
+                    .for_each(|trial| console::note(tunnels::trial_line(&result.series, trial)));
+                result.rate = Some(so_far.clone());
+                keep(&|| result.clone());
+            })
         };
-        rate::search(&caller, (rules, task), &mut |so_far| {
-            so_far
-                .trials
-                .last()
-                .iter()
-                .for_each(|trial| console::note(tunnels::trial_line(&result.series, trial)));
-            result.rate = Some(so_far.clone());
-            keep(&|| result.clone());
-        })
+        result.warnings = caller.warnings();
+        ending
     }
 
     fn throughput(
@@ -282,7 +287,9 @@ impl Programme for TunnelStudy<'_> {
         let (trial, search) =
             (self.plan.rules.trial, self.description.settings.estimated_duration());
         [match self.points[step.series].test {
-            TunnelTest::Capacity => trial,
+            TunnelTest::Capacity => {
+                Duration::from_secs_f64(f64::from(self.plan.rules.limit) / USUAL_SETUP_RATE)
+            }
             TunnelTest::SetupRate | TunnelTest::RekeyRate => trial * TRIALS,
             TunnelTest::Throughput => search,
             TunnelTest::Disturbance => search + trial * 3,

@@ -73,6 +73,8 @@ pub struct Book {
     pub rekeys: u64,
     /// How often a tunnel that had been up was built again from the start.
     pub rebuilds: u64,
+    /// Whether the gateway may still have tunnels that we deleted.
+    pub has_left_tunnels: bool,
     /// What makes all further measuring worthless.
     pub fault: Option<String>,
     /// The mean length of the test's packets.
@@ -147,6 +149,7 @@ impl Book {
             succession,
             rekeys: 0,
             rebuilds: 0,
+            has_left_tunnels: false,
             fault: None,
             packet_bytes: 0.0,
         }

@@ -46,7 +46,7 @@ impl Daemon {
         board: &Arc<Switchboard>,
     ) -> Result<Self> {
         #[derive(Deserialize)]
-        struct Version {
+        struct Banner {
             version: String,
         }
         let addresses = tunnels.iter().map(|&tunnel| plan.tunnels[tunnel as usize].address);
@@ -56,7 +56,7 @@ impl Daemon {
         may_go_on()?;
         let connect = || Vici::connect(&relay.socket).context("charon opens no control socket");
         let mut vici = connect()?;
-        let Version { version } = vici.ask("version", &json!({}))?;
+        let Banner { version } = vici.ask("version", &json!({}))?;
         let version = format!("strongSwan {version}");
         vici.register("list-sa")?;
         load(&mut vici, plan, tunnels, &version)?;

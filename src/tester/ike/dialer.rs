@@ -20,8 +20,9 @@ use crate::wire::peer::{LivePair, Negotiating, SaTable, Succession};
 /// A gateway that authenticates anew may delete a tunnel just before it is built again.
 const MAX_GAP: Duration = Duration::from_secs(2);
 const DELETE_AT_ONCE: usize = 32;
-/// How long the gateway may take to confirm that. A request is sent three times in it.
-const DELETING: Duration = Duration::from_secs(6);
+/// How long the gateway may go without confirming one more. A request is sent three times in it.
+const DELETING: Duration = Duration::from_secs(8);
+const LEFT_BEHIND: &str = "The gateway did not confirm the deletion of some tunnels, so it may hold them until they expire.";
 const CHECK_VOLUME_EVERY: Duration = Duration::from_millis(50);
 
 type Daemons = Mutex<Vec<Arc<Daemon>>>;
@@ -152,7 +153,7 @@ impl Dialer {
         }
     }
 
-    /// What went wrong with tunnels that are up now.
+    /// What has gone wrong without ending the run.
     pub fn warnings(&self) -> Vec<String> {
         let book = self.board.book();
         let failure =
@@ -160,37 +161,47 @@ impl Dialer {
         let rekey = failure.map(|it| format!("A rekey failed, with {it}: {}.", it.advice()));
         let rebuilt = "A tunnel did not survive, and was built again from the start: the gateway had \
             dropped it, or wanted it authenticated again. Some loss may be due to that.";
-        rekey.into_iter().chain((book.rebuilds > 0).then(|| rebuilt.to_owned())).collect()
+        let others = [(book.rebuilds > 0, rebuilt), (book.has_left_tunnels, LEFT_BEHIND)];
+        rekey.into_iter().chain(others.iter().filter(|it| it.0).map(|it| it.1.to_owned())).collect()
     }
 
-    /// Deletes all tunnels, here and on the gateway.
+    /// Deletes all tunnels, here and on the gateway. A daemon that fails does not stop the others.
     pub fn hang_up(&self) -> Result<()> {
-        let mut is_confirmed = true;
-        for daemon in self.daemons() {
-            daemon.finish_orders();
-            let names = daemon.list(None)?.into_iter().flat_map(|listing| listing.into_keys());
-            let tunnels = Vec::from_iter(names.filter_map(|name| plan::number(&name)));
-            let mut left = tunnels.len();
-            for some in tunnels.chunks(DELETE_AT_ONCE) {
-                some.iter().for_each(|&tunnel| daemon.terminate(tunnel, !is_confirmed));
-                left -= some.len();
-                is_confirmed = is_confirmed
-                    && wait_until(DELETING, || !daemon.count().is_ok_and(|now| now > left));
-            }
-            tunnels
-                .iter()
-                .filter(|_| !is_confirmed)
-                .for_each(|&tunnel| daemon.terminate(tunnel, true));
-        }
-        if !is_confirmed {
-            console::note(
-                "Warning: the gateway did not confirm that it deleted the tunnels. They may stay there until they expire.",
-            );
-        }
+        let endings = Vec::from_iter(self.daemons().iter().map(|daemon| delete_tunnels(daemon)));
         let mut book = self.board.book();
         (0..book.tunnels.len() as u32).for_each(|tunnel| book.forget(tunnel));
-        Ok(())
+        if endings.iter().any(|ending| matches!(ending, Ok(false)))
+            && !std::mem::replace(&mut book.has_left_tunnels, true)
+        {
+            console::note(format_args!("Warning: {LEFT_BEHIND}"));
+        }
+        endings.into_iter().try_for_each(|ending| ending.map(drop))
     }
+}
+
+/// Goes at the gateway's pace for as long as that answers. Returns whether it confirmed all.
+fn delete_tunnels(daemon: &Daemon) -> Result<bool> {
+    daemon.finish_orders();
+    let names = daemon.list(None)?.into_iter().flat_map(|listing| listing.into_keys());
+    let tunnels = Vec::from_iter(names.filter_map(|name| plan::number(&name)));
+    let (mut waiting, mut left) = (tunnels.iter(), tunnels.len());
+    while left > 0 {
+        let under_way = left.saturating_sub(waiting.len());
+        // One more in any case, or those that get no answer would hold up the rest.
+        let room = DELETE_AT_ONCE.saturating_sub(under_way).max(1);
+        waiting.by_ref().take(room).for_each(|&tunnel| daemon.terminate(tunnel, false));
+        let (before, mut now) = (left, Ok(left));
+        wait_until(DELETING, || {
+            now = daemon.count();
+            !now.as_ref().is_ok_and(|&count| count >= before)
+        });
+        left = now?;
+        if left >= before {
+            tunnels.iter().for_each(|&tunnel| daemon.terminate(tunnel, true));
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 impl Drop for Dialer {

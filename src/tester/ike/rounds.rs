@@ -13,6 +13,8 @@ use crate::support::interrupt;
 
 /// Without a rate, so many are under way at a time. That is below any usual flood protection.
 const AT_ONCE: usize = 8;
+/// A dead tunnel takes the whole timeout to show, so many more are checked at a time.
+const CHECK_AT_ONCE: usize = 512;
 const MAX_FAILURES: usize = 8;
 const LOOK_EVERY: Duration = Duration::from_micros(500);
 /// A tunnel is sent a frame again after this long, or a quarter of its time so far.
@@ -47,7 +49,10 @@ impl Call {
     fn begin(tunnel: u32, due: Instant, task: TunnelTask, state: &mut TunnelState) -> Self {
         (state.talk, state.failure) = (Conversation::default(), None);
         let so_far = (task == TunnelTask::Check).then(Handshake::default);
-        Self { tunnel, due, keyed_at: state.keyed_at, heard: state.heard(), so_far, next_prod: due }
+        // A gateway that starts may have done so already.
+        let (keyed_at, heard) =
+            if task == TunnelTask::SetUp { (None, None) } else { (state.keyed_at, state.heard()) };
+        Self { tunnel, due, keyed_at, heard, so_far, next_prod: due }
     }
 
     /// The handshake as it would be if the negotiation ended at `end`.
@@ -65,7 +70,7 @@ impl Call {
         &mut self,
         state: &TunnelState,
         round: &Round,
-        needs_frame: bool,
+        caller: &Caller,
         now: Instant,
     ) -> Option<Handshake> {
         let keyed_at = state.keyed_at.filter(|&at| Some(at) != self.keyed_at && state.is_up());
@@ -80,12 +85,14 @@ impl Call {
         };
         let is_late = now - self.due > round.timeout;
         let failure = match (&self.so_far, &state.failure) {
-            (Some(_), _) if has_frame || !needs_frame => None,
+            (Some(_), _) if has_frame || !caller.needs_frames => None,
+            (Some(_), _) if !state.is_up() => Some(IkeFailure::Deleted),
             (None, Some(failure)) => Some(failure.clone()),
             _ if !is_late => return None,
             (Some(_), _) => Some(IkeFailure::NoFrame),
             (None, None)
-                if state.talk.gateway_time(now) < round.timeout / 2 && round.rate.is_some() =>
+                if state.talk.gateway_time(now) < round.timeout / 2
+                    && !caller.dialer.plan.waits =>
             {
                 Some(IkeFailure::Own("it was too slow".to_owned()))
             }
@@ -98,6 +105,11 @@ impl Call {
 }
 
 impl Caller {
+    /// What a reader of the results should know of the tunnels.
+    pub fn warnings(&self) -> Vec<String> {
+        self.dialer.warnings()
+    }
+
     /// Whether a frame is to be sent for `call` now.
     fn is_prod_due(&self, call: &mut Call, now: Instant) -> bool {
         let pause = match call.so_far {
@@ -119,10 +131,9 @@ impl TunnelMeasurer for Caller {
         let (board, daemons, start) = (&self.dialer.board, self.dialer.daemons(), Instant::now());
         let (mut tunnels, mut calls) = (round.tunnels.clone().peekable(), Vec::<Call>::new());
         let (mut done, mut failures) = (Vec::new(), 0);
-        let most_failures = match round.task {
-            TunnelTask::Check => usize::MAX,
-            _ if self.needs_frames => MAX_FAILURES,
-            _ => 1,
+        let (at_once, most_failures) = match round.task {
+            TunnelTask::Check => (CHECK_AT_ONCE, usize::MAX),
+            _ => (AT_ONCE, if self.needs_frames { MAX_FAILURES } else { 1 }),
         };
         while !calls.is_empty() || tunnels.peek().is_some() && failures < most_failures {
             board.check().and_then(|()| interrupt::check())?;
@@ -131,7 +142,7 @@ impl TunnelMeasurer for Caller {
                 let place = f64::from(tunnel - round.tunnels.start);
                 let due =
                     round.rate.map_or(now, |rate| start + Duration::from_secs_f64(place / rate));
-                if due > now || round.rate.is_none() && calls.len() >= AT_ONCE {
+                if due > now || round.rate.is_none() && calls.len() >= at_once {
                     break;
                 }
                 calls.push(Call::begin(
@@ -142,10 +153,7 @@ impl TunnelMeasurer for Caller {
                 ));
                 let daemon = &daemons[tunnel as usize % daemons.len()];
                 match round.task {
-                    TunnelTask::SetUp if self.dialer.plan.waits => calls
-                        .last_mut()
-                        .into_iter()
-                        .for_each(|it| (it.keyed_at, it.heard) = (None, None)),
+                    TunnelTask::SetUp if self.dialer.plan.waits => {}
                     TunnelTask::SetUp => daemon.order(DaemonOrder::Initiate(tunnel)),
                     TunnelTask::Rekey => daemon.order(DaemonOrder::Rekey(tunnel)),
                     TunnelTask::Check => {}
@@ -153,12 +161,7 @@ impl TunnelMeasurer for Caller {
                 tunnels.next();
             }
             calls.retain_mut(|call| {
-                let ended = call.advance(
-                    &book.tunnels[call.tunnel as usize],
-                    round,
-                    self.needs_frames,
-                    now,
-                );
+                let ended = call.advance(&book.tunnels[call.tunnel as usize], round, self, now);
                 failures += usize::from(ended.as_ref().is_some_and(|it| it.failure.is_some()));
                 ended.map(|handshake| done.push((call.tunnel, handshake))).is_none()
             });
