@@ -1,6 +1,7 @@
 //! What a trial is asked to do and what it saw. Every benchmark is a strategy over [`Measurer`].
 
 pub(crate) mod ike;
+pub(crate) mod live;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::support::input::named_choices;
 use crate::units::{Family, FrameMix, Mbps, Pps};
 use crate::wire::esp::Encapsulation;
+pub use live::TcpTransfer;
 
 /// Something that offers a load to a gateway and counts what it forwards.
 pub trait Measurer {
@@ -36,6 +38,11 @@ pub trait Measurer {
         Vec::new()
     }
 
+    /// False once a failure has left it unable to measure, so that it must be opened anew.
+    fn is_usable(&self) -> bool {
+        true
+    }
+
     /// Runs one trial, and returns once its frames have drained and the gateway has settled.
     fn measure(&mut self, request: &Request) -> Result<Outcome>;
 
@@ -53,6 +60,11 @@ pub trait Measurer {
     /// the last call. With `wait`, it first gives the last trial's frames all of their time.
     fn late_frames(&mut self, _wait: bool) -> Result<u64> {
         Ok(0)
+    }
+
+    /// Sends TCP along the same path for about so long, if the user asked for that comparison.
+    fn compare_tcp(&mut self, _duration: Duration) -> Result<Vec<TcpTransfer>> {
+        Ok(Vec::new())
     }
 
     /// Sends nothing for a while.
@@ -85,6 +97,10 @@ pub struct Setup {
     pub(crate) peer: Option<OwnTunnel>,
     /// Set if it negotiated that tunnel.
     pub(crate) ike: Option<ike::Negotiated>,
+    /// Where the tester's halves run, in words, if they are apart.
+    pub(crate) halves: Option<String>,
+    /// Set if the frames go through sockets, along a path that may be in use: its MTU.
+    pub(crate) live_mtu: Option<u16>,
 }
 
 /// A tunnel that ends in the tester, which so knows all about it.
@@ -112,6 +128,10 @@ impl OwnTunnel {
 }
 
 impl Setup {
+    pub(crate) fn is_live(&self) -> bool {
+        self.live_mtu.is_some()
+    }
+
     /// What to know about a tunnel that has fallen silent, if the tester is its far end.
     pub(crate) fn dead_tunnel_advice(&self) -> Option<&'static str> {
         let reload = self.peer.filter(|own| own.outlives_run).map(|_| OwnTunnel::RELOAD);
@@ -132,6 +152,8 @@ impl Setup {
             timed: true,
             peer: None,
             ike: None,
+            halves: None,
+            live_mtu: None,
         }
     }
 }
@@ -221,6 +243,8 @@ pub struct Outcome {
     pub peer: Option<PeerWork>,
     /// The seconds that had rekeys; none if those are not watched.
     pub(crate) rekeys: Option<Vec<ike::Rekeys>>,
+    /// What the machines of the socket engine did.
+    pub(crate) hosts: Vec<live::HostLoad>,
     /// Whether a signal cut the trial short.
     pub interrupted: bool,
     /// What a hurried trial left out of its wait for missing frames.
@@ -328,6 +352,16 @@ pub struct TesterFaults {
     pub longest_backlog: u64,
     /// The longest that a sender was kept from sending, in milliseconds.
     pub longest_stall_ms: f64,
+    /// How often the path filled the sending socket, if that explains why fewer frames were sent.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub socket_full: u64,
+}
+
+impl TesterFaults {
+    /// Whether the path made the sender wait, and so lost fewer frames than it would have.
+    pub(crate) fn was_pushed_back(&self) -> bool {
+        self.pauses_received > 0 || self.socket_full > 0
+    }
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -363,7 +397,7 @@ pub struct Damage {
     pub replayed: u64,
 }
 
-/// One-way delay through the gateway, in microseconds.
+/// The delay through the gateway, in microseconds. It is one-way, unless it says otherwise.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Latency {
@@ -377,6 +411,10 @@ pub struct Latency {
     pub stamped: String,
     /// The median time that the tester itself took to hand a timed frame to the port.
     pub floor_us: f64,
+    /// Whether `delay_us` is there and back, since the two ends have clocks of their own. The
+    /// jitter is one-way all the same.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub round_trip: bool,
 }
 
 /// A distribution in brief.

@@ -9,7 +9,7 @@ use super::verdict::{Fault, Path, Tunnel, warnings};
 use super::witness::Witness;
 use super::{Event, Settings};
 use crate::measure::ike::Negotiated;
-use crate::measure::{Measurer, Outcome, Request, Setup};
+use crate::measure::{Measurer, Outcome, Request, Setup, TcpTransfer};
 use crate::result::evidence::Evidence;
 use crate::result::{Purpose, TrialRecord};
 use crate::support::interrupt;
@@ -115,8 +115,11 @@ impl<'a> Bench<'a> {
         observer: &'a mut dyn FnMut(Event<'_>),
         recorder: Recorder<'a>,
     ) -> Self {
+        let mut tunnel = settings.tunnel.as_known(rig.measurer.setup().peer);
+        // On a live path, -l says nothing of the link that the cipher could fill.
+        tunnel.cipher.take_if(|_| rig.measurer.setup().is_live() && tunnel.link.is_none());
         Self {
-            tunnel: settings.tunnel.as_known(rig.measurer.setup().peer),
+            tunnel,
             measurer: rig.measurer,
             witness: rig.witness,
             observer,
@@ -167,6 +170,10 @@ impl<'a> Bench<'a> {
         self.measurer.late_frames(wait)
     }
 
+    pub fn compare_tcp(&mut self) -> Result<Vec<TcpTransfer>> {
+        self.measurer.compare_tcp(self.settings.trial)
+    }
+
     fn warn_of_path(&mut self) {
         self.measurer.warnings().into_iter().for_each(|warning| self.warn(warning));
     }
@@ -205,6 +212,9 @@ impl<'a> Bench<'a> {
         if let Some(failure) = failure {
             let failure = self.witness.iter().fold(failure, |text, it| it.name_firewalls(text));
             return Err(Halt::Unready(anyhow!(failure)));
+        }
+        if self.setup().is_live() {
+            return Ok(());
         }
         self.warn(warnings::fragmentation(&self.path(), path_mtu));
         self.warn(warnings::inexact_counts(self.setup()));

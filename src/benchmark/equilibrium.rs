@@ -89,6 +89,12 @@ pub fn run(
                 (conclude(&bench, &Findings::default(), Some(halt.reason())), Err(halt));
         }
     }
+    if ending.is_ok() {
+        match bench.compare_tcp() {
+            Ok(transfers) => result.tcp = transfers,
+            Err(fault) => bench.warn(format!("TCP was not measured: {fault:#}.")),
+        }
+    }
     let record = bench.finish(ending);
     let (has_begun, Record { trials, warnings, evidence, ike, halt }) =
         (record.has_begun(), record);
@@ -153,6 +159,7 @@ fn conclude(bench: &Bench, found: &Findings, stopped: Option<String>) -> SearchR
     let Verdict { limited_by, sentence } = verdict::decide(&Testimony {
         trials: &found.trials,
         gateways: bench.witness.as_ref().map_or(&[], |witness| &witness.trials),
+        live: bench.setup().is_live().then_some(&bench.trials),
         path: &path,
         tolerance: settings.tolerance,
         estimate,
@@ -185,6 +192,9 @@ fn loss_at_every_load(bench: &Bench, found: &Findings) -> String {
     };
     let advice = match lowest.fault {
         _ if lowest.load.0 <= 0.0 => "nothing left the transmit port; run `equilibrium doctor`",
+        Some(Fault::Receiver) if bench.setup().is_live() => {
+            "our own socket dropped them; raise net.core.rmem_max on the receiving machine"
+        }
         Some(Fault::Receiver) => {
             "the tester's own receiver dropped them or fell behind; run `equilibrium doctor`"
         }

@@ -23,7 +23,8 @@ pub fn run(bench: &mut Bench, rules: Rules, found: &mut Findings) -> Result<(), 
         settings.trial,
         settings.hint,
         rules,
-    );
+    )
+    .climbing(bench.setup().is_live());
     let deadline = bench.spent + settings.time_budget();
     // RFC 2544 sets its own pauses.
     let mut haste = Haste::new(bench, rules != Rules::Strict)?;

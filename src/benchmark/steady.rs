@@ -47,8 +47,12 @@ pub fn trial(
         let (outcome, _) = bench.measure(request, Purpose::Full, None, 0.0)?;
         for way in outcome.directions().filter(|way| verdict::fell_short(way)) {
             let [sent, offered] = [way.sent_rate(), way.offered].map(|it| setup.frames.mbps(it));
+            let cause = match way.tester.socket_full {
+                0 => "it, or its link, is the limit",
+                _ => "the path took no more from its socket",
+            };
             bench.warn(format!(
-                "the generator sent only {sent} of the {offered} asked for: it, or its link, is the limit"
+                "the generator sent only {sent} of the {offered} asked for: {cause}"
             ));
         }
         bench.warn(warnings::inexact_counts(&setup));
@@ -148,6 +152,9 @@ fn explain(way: &Outcome, setup: &Setup) -> Vec<String> {
     let mut sentences = Vec::from_iter(match fault {
         Some(Fault::Generator) => Some(format!(
             "The generator sent only {sent}: the gateway was not tested at the load asked for."
+        )),
+        Some(Fault::BackPressure) if tester.socket_full > 0 => Some(format!(
+            "The path held the sender to {sent} by filling its socket, which hides its loss."
         )),
         Some(Fault::BackPressure) => Some(format!(
             "The gateway held the generator to {sent} with pause frames, which hide its loss."

@@ -150,6 +150,7 @@ impl Transcript {
                 Some(LimitedBy::Link) => "; the tester exceeded its cloud allowance",
                 Some(LimitedBy::Unknown) => "; the tester may be at fault",
                 _ if way.tester.pauses_received > 0 => "; pause frames were received",
+                _ if way.tester.socket_full > 0 => "; the path held the sender back",
                 _ => "",
             };
             let direction = trial.other_direction.as_ref().map(|_| format!(" ({})", way.direction));

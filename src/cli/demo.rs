@@ -9,13 +9,16 @@ use clap::{Arg, Args, Command, CommandFactory};
 
 use super::lab::{ShapeArgs, start_temporary};
 use super::{Cli, Exit, explain};
-use crate::lab::{Limit, RECEIVE_PORT, Shape, TRANSMIT_PORT};
+use crate::lab::{Form, Limit, RECEIVE_PORT, Shape, TRANSMIT_PORT};
 use crate::run::ike::LAB_PLAN;
 use crate::support::console;
+use crate::units::{Family, Mbps};
+use crate::wire::lab_addresses::LabAddresses;
 
 const EXAMPLES: &str = "\
 Examples:
   equilibrium demo
+  equilibrium demo --sockets
   equilibrium demo --peer --reverse
   equilibrium demo --peer --ike
   equilibrium demo --cipher aes-cbc-128-hmac-sha1 -6 -s 1000
@@ -25,6 +28,9 @@ Examples:
 /// Long enough to outlast the gateways' queues, and short enough to watch.
 const TRIAL: Duration = Duration::from_secs(5);
 const BUDGET: Duration = Duration::from_secs(90);
+/// The two routers stand for two hosts, and the link between them for their path.
+const SOCKETS_FLAGS: [&str; 2] = ["--tx-host=netns:dut", "--rx-host=netns:reference"];
+const SOCKETS_LIMIT: Limit = Limit { rate: Mbps(20.0), queue_seconds: 0.02, overhead_bytes: 0 };
 
 /// Build a disposable lab, measure its IPsec gateway, and remove it
 #[derive(Args, Debug)]
@@ -33,6 +39,10 @@ pub struct DemoArgs {
     /// Print one JSON document in place of the text
     #[arg(long)]
     json: bool,
+    /// Measure a slow link between two namespaces with ordinary sockets: no root, and no QEMU
+    #[arg(long, conflicts_with_all = ["kind", "form", "peer", "cipher", "software", "tester_nic",
+                                      "tester_kernel", "tester_software", "tester_cpus"])]
+    sockets: bool,
     /// Flags for the search, after those for the lab
     #[arg(value_name = "SEARCH FLAGS", allow_hyphen_values = true, trailing_var_arg = true)]
     search: Vec<String>,
@@ -41,9 +51,20 @@ pub struct DemoArgs {
 }
 
 pub fn run(args: DemoArgs) -> Result<Exit> {
-    let shape = args.shape.shape()?;
+    let mut shape = args.shape.shape()?;
     refuse_late_lab_flags(&args.search)?;
     let mut flags = ["-t", TRANSMIT_PORT, "-r", RECEIVE_PORT].map(String::from).to_vec();
+    if args.sockets {
+        let limit = shape.limit.or(Some(SOCKETS_LIMIT));
+        shape = Shape { form: Form::Namespaces, cipher: None, limit, ..shape };
+        flags = SOCKETS_FLAGS.map(String::from).to_vec();
+        let far = LabAddresses::of(if args.search.iter().any(|it| it == "-6") {
+            Family::Ipv6
+        } else {
+            Family::Ipv4
+        });
+        flags.push(format!("--to={}", far.reference_tunnel));
+    }
     ensure!(
         !shape.peer || shape.cipher.is_some(),
         "a router has no tunnel: leave out --peer or --kind"
@@ -67,7 +88,13 @@ pub fn run(args: DemoArgs) -> Result<Exit> {
     };
 
     let lab = start_temporary("demo", shape)?;
-    for (flag, value) in suited_to(lab.shape(), was_typed("-p")) {
+    let suited = match lab.shape().limit.filter(|_| args.sockets) {
+        Some(Limit { rate, .. }) => {
+            vec![("-l", format!("{}M", (rate.0 * 5.0).ceil())), ("--trial-seconds", "1".to_owned())]
+        }
+        None => suited_to(lab.shape(), was_typed("-p")),
+    };
+    for (flag, value) in suited {
         if !was_typed(flag) {
             flags.extend([flag.to_owned(), value]);
         }

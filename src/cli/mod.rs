@@ -5,6 +5,7 @@ mod compare;
 mod demo;
 mod doctor;
 mod dut;
+mod half;
 mod hosts;
 #[cfg(target_os = "linux")]
 mod lab;
@@ -39,6 +40,7 @@ Examples:
   equilibrium doctor -t eth2 -r eth3                check the ports first
   equilibrium -4 -t eth2 -r eth3                    find the gateway's equilibrium
   equilibrium -6 -t eth2 -r eth3 -s 1200 --json     over IPv6, with larger frames, for a script
+  equilibrium --rx-host far --to 10.8.0.2 -l 500M   measure the path to another machine, with no root
   equilibrium sweep -t eth2 -r eth3 --sizes 64,512,1400 --out results
 
 {usage-heading} {usage}
@@ -74,6 +76,8 @@ enum Command {
     Tunnels(tunnels::TunnelsArgs),
     #[command(hide = true)]
     Manual(manual::ManualArgs),
+    #[command(hide = true)]
+    Half(half::HalfArgs),
 }
 
 /// How a command that did its job ends.
@@ -104,6 +108,7 @@ fn run(cli: Cli) -> Result<Exit> {
         Some(Command::Hosts(args)) => hosts::run(args),
         Some(Command::Tunnels(args)) => tunnels::run(args),
         Some(Command::Manual(args)) => manual::run(args),
+        Some(Command::Half(args)) => Ok(half::run(&args)),
     }
 }
 

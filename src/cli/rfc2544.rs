@@ -90,6 +90,11 @@ pub fn run(args: Rfc2544Args) -> Result<Exit> {
     let goal =
         GoalFlags { tolerance, trial_seconds, path: args.path.clone(), ..GoalFlags::default() };
     let description = Description::resolve(Flags { goal, ..args.lab.flags() })?;
+    anyhow::ensure!(
+        description.halves.flags.to.is_none(),
+        "RFC 2544 floods the path, and is not for one that is in use (RFC 6815): with --to, use \
+         the search or a sweep"
+    );
     let sizes = args.frames(description.family())?;
     let mut tests = StandardTests::new(&description, schedule, sizes, args.description)?;
     args.results.output.run(&description, &mut tests, &args.results.destination())?;

@@ -65,7 +65,7 @@ pub fn run(args: SoakArgs) -> Result<Exit> {
     );
     // Frames that pause frames held back would have been lost.
     let held_back =
-        if run.tester.pauses_received > 0 { 1.0 - run.sent_pps / run.offered_pps } else { 0.0 };
+        if run.tester.was_pushed_back() { 1.0 - run.sent_pps / run.offered_pps } else { 0.0 };
     let worst = result.directions.iter().map(|course| course.loss_ratio).fold(held_back, f64::max);
     if worst > limit {
         let without_ours = |way: &TrialRecord| {

@@ -24,8 +24,10 @@ use crate::run::plan::Plan;
 use crate::run::sweep::sizes::SizeList;
 use crate::run::sweep::{Defaults, Matrix, SweepPlan};
 use crate::support::input;
+use crate::tester::half::message::{self, Instruction};
 use crate::tester::port::netmap;
 use crate::tester::port::os::freebsd_tables;
+use crate::tester::{iperf, split};
 use crate::units::{Family, FrameSize, Pps, Rate};
 use crate::wire::control::Message;
 use crate::wire::esp::Cipher;
@@ -41,7 +43,8 @@ use crate::wire::tally::{Counts, Expectation, Tally};
 pub type Parser = fn(&[u8]);
 
 /// The parsers, in groups by what they read.
-pub const ALL: [(&str, Parser); 10] = [
+pub const ALL: [(&str, Parser); 11] = [
+    ("control", control),
     ("frame", frame),
     ("esp", esp),
     ("value", |bytes| as_text(bytes, value)),
@@ -57,6 +60,24 @@ pub const ALL: [(&str, Parser); 10] = [
 fn as_text(bytes: &[u8], parse: fn(&str)) {
     if let Ok(text) = input::decode(bytes) {
         parse(&text);
+    }
+}
+
+/// What a run and its halves tell each other.
+fn control(mut bytes: &[u8]) {
+    #[cfg(target_os = "linux")]
+    let _ = crate::wire::ping::Ping::read(bytes, &[b't'; 16]);
+    split::replay(bytes);
+    while let Ok(Some(command)) = message::read(&mut bytes) {
+        match command {
+            Instruction::Open(job) => {
+                _ = (job.flows().map(|it| job.place.part_of(it.count())), job.frames.mix())
+            }
+            Instruction::Prepare(order) => {
+                _ = order.request(0.5).map(|it| (it.frames(), it.total_duration()))
+            }
+            _ => {}
+        }
     }
 }
 
@@ -200,7 +221,7 @@ fn answer(text: &str) {
     }
     let _ =
         (readings::machine::parse(text, &["eth0"]), crate::benchmark::dut_counters::parse(text));
-    let _ = (hosts::iperf::Version::parse(text), hosts::iperf::Transfer::parse(text, 1));
+    let _ = (iperf::Version::parse(text), iperf::Transfer::parse(text, 1));
     freebsd_tables::interrupt_cpus(text, "ix0");
 }
 

@@ -21,6 +21,9 @@ pub const BULK_LIMIT: Duration = Duration::from_secs(600);
 /// The exit code with which `ssh` reports its own failures.
 pub(super) const SSH_FAILED: i32 = 255;
 
+/// Makes the `ssh` that has these options and runs this line.
+type SshCommand<'a> = dyn Fn(&[OsString], &str) -> Command + 'a;
+
 /// How a machine is reached.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
@@ -104,26 +107,39 @@ impl Host {
     }
 
     /// The error for a machine that took longer than `limit`.
-    pub(super) fn silence(&self, limit: Duration) -> String {
+    pub fn silence(&self, limit: Duration) -> String {
         let (label, seconds) = (&self.label, limit.as_secs());
         format!("{label} gave no answer within {seconds} s: it is hung, overloaded or cut off")
     }
 
+    /// A shell for a long conversation. Its connection is its own, and outlasts an overload.
+    pub fn patient_shell(&self) -> Result<Command> {
+        self.shell_with(|_| Ok(vec!["-oServerAliveInterval=0".into()]))
+    }
+
     fn shell(&self) -> Result<Command> {
+        self.shell_with(|ssh| connection::options(self, ssh))
+    }
+
+    fn shell_with(
+        &self,
+        options: impl Fn(&SshCommand) -> Result<Vec<OsString>>,
+    ) -> Result<Command> {
         let elevation = self.elevation.map(|program| program.to_string());
         let mut words: Vec<&str> = elevation.iter().flat_map(|program| [program, "-n"]).collect();
         match &self.access {
             Access::Local => {}
             Access::Namespace(name) => words.extend(["ip", "netns", "exec", name]),
             Access::Ssh { destination, config } => {
-                let ssh =
-                    |options: &[_], line: &str| ssh(destination, config.as_deref(), options, line);
+                let ssh = |options: &[OsString], line: &str| {
+                    ssh(destination, config.as_deref(), options, line)
+                };
                 if elevation.is_some() {
                     // sudo and doas would drop the variable that tells which session must survive.
                     words.extend(["env", "\"SSH_CONNECTION=$SSH_CONNECTION\""]);
                 }
                 words.extend(["sh", "-s"]);
-                return Ok(ssh(&connection::options(self, ssh)?, &words.join(" ")));
+                return Ok(ssh(&options(&ssh)?, &words.join(" ")));
             }
         }
         words.extend(["sh", "-s"]);
@@ -138,10 +154,11 @@ fn ssh(destination: &str, config: Option<&Path>, options: &[OsString], line: &st
     if let Some(config) = config {
         ssh.arg("-F").arg(config);
     }
-    ssh.args(["-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=30"]);
+    // The first value of an option is the one that counts.
+    ssh.args(options).args(["-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=30"]);
     // A machine that hangs or reboots in mid-script shows in 40 s, whatever the limit.
     ssh.args(["-o", "ServerAliveInterval=10", "-o", "ServerAliveCountMax=3"]);
-    ssh.args(options).args(["--", destination, line]);
+    ssh.args(["--", destination, line]);
     ssh
 }
 

@@ -132,7 +132,8 @@ fn trial_lines(way: &TrialRecord, is_counted: bool) -> Vec<String> {
         lines.push(format!("Received  {} frames; lost {} ({share})", way.received, way.lost));
         lines.push(format!("Forwarded {}", rate(way.forwarded_mbps, way.forwarded_pps)));
     }
-    [lines, latency_lines("Latency   ", way), text::peer_work([way].into_iter())].concat()
+    [lines, latency_lines("Latency   ", way), text::peer_work([way].into_iter()), text::hosts(way)]
+        .concat()
 }
 
 impl Reportable for SoakResult {
@@ -217,6 +218,7 @@ fn soak_lines(frame_bytes: u16, way: &TrialRecord, course: &Course) -> Vec<Strin
     }
     lines.extend(latency_lines("Latency: ", way));
     lines.extend(text::peer_work([way].into_iter()));
+    lines.extend(text::hosts(way));
     lines.push(format!(
         "Lost {} of {} frames ({})",
         way.lost,

@@ -1,9 +1,10 @@
 //! Our own lines about searches and trials, beside BSDRP's.
 
 use super::{Table, figure, one_line};
-use crate::benchmark::verdict::percent;
+use crate::benchmark::verdict::{live, percent};
 use crate::measure::ike::Negotiated;
-use crate::measure::{Direction, Latency, PeerWork, Setup};
+use crate::measure::live::HostLoad;
+use crate::measure::{Direction, Latency, PeerWork, Setup, TcpTransfer};
 use crate::result::evidence::{Evidence, GatewayEvidence};
 use crate::result::{GoalResult, SearchResult, Throughput, TrialRecord};
 use crate::units::Mbps;
@@ -29,7 +30,52 @@ pub fn conditions(setup: &Setup) -> Vec<String> {
         format!("- Far end = the tester, with {cipher} in {outer}{udp} on {} SA{plural}", own.sas)
     });
     let ike = setup.ike.iter().flat_map(negotiated).map(|line| format!("- {line}"));
-    mix.into_iter().chain(far_end).chain(ike).chain(way).collect()
+    let halves = setup.halves.as_ref().map(|halves| format!("- Tester = {halves}"));
+    let mtu = setup.live_mtu.map(|mtu| format!("- Path MTU = {mtu}"));
+    mix.into_iter().chain(halves).chain(mtu).chain(far_end).chain(ike).chain(way).collect()
+}
+
+/// What the machines of the socket engine did in a trial.
+pub fn hosts(trial: &TrialRecord) -> Vec<String> {
+    let line = |host: &HostLoad| {
+        let HostLoad { cpus, busy_cores, tester_cores, .. } = host;
+        let sas = host.sa_packets.filter(|&packets| packets > 0);
+        let vpn = [
+            host.tunnel_interface
+                .as_ref()
+                .map(|name| format!("; the frames used the tunnel {name}")),
+            sas.map(|packets| format!("; its SAs carried {packets} packets")),
+        ];
+        one_line(&format!(
+            "CPU of {}: {busy_cores:.2} of {cpus} cores busy, {tester_cores:.2} in the tester{}",
+            host.host,
+            String::from_iter(vpn.into_iter().flatten())
+        ))
+    };
+    trial.hosts.iter().map(line).collect()
+}
+
+/// The machines of the socket engine at the result of a search, and iperf3's result.
+pub fn live_path(result: &SearchResult) -> Vec<String> {
+    let trial = result.equilibrium.and_then(|rate| live::at_the_result(&result.trials, rate.pps));
+    trial.into_iter().flat_map(hosts).chain(result.tcp.iter().map(tcp)).collect()
+}
+
+fn tcp(transfer: &TcpTransfer) -> String {
+    let TcpTransfer { direction, iperf3, payload_mbps, allowed_mbps, .. } = transfer;
+    let remarks = [
+        (*payload_mbps >= *allowed_mbps * 0.95).then(|| ", which is all that -l allows".to_owned()),
+        transfer.retransmits.map(|count| format!("; {count} retransmits")),
+        transfer.round_trip_us.map(|loaded| {
+            let [idle, median, high] =
+                [transfer.idle_round_trip_us, loaded.p50, loaded.p99].map(|us| us / 1e3);
+            format!("; round trip {idle:.2} ms idle, and under load median {median:.2}, 99% {high:.2} ms")
+        }),
+    ];
+    let remarks = String::from_iter(remarks.into_iter().flatten());
+    one_line(&format!(
+        "TCP by iperf3 {iperf3}, {direction}: {payload_mbps} of TCP payload{remarks}"
+    ))
 }
 
 /// What IKE agreed on.
@@ -98,9 +144,11 @@ pub fn peer_work<'a>(trials: impl Iterator<Item = &'a TrialRecord>) -> Vec<Strin
 /// The percentiles of delay and jitter.
 pub fn latency(latency: &Latency) -> String {
     let (delay, jitter) = (latency.delay_us, latency.jitter_us);
+    let (both_ways, one_way) =
+        if latency.round_trip { ("round trip ", "one-way ") } else { ("", "") };
     format!(
-        "min {:.1}, median {:.1}, 90% {:.1}, 99% {:.1}, 99.9% {:.1}, max {:.1} us; \
-         jitter median {:.1}, 99% {:.1} us; {} samples",
+        "{both_ways}min {:.1}, median {:.1}, 90% {:.1}, 99% {:.1}, 99.9% {:.1}, max {:.1} us; \
+         {one_way}jitter median {:.1}, 99% {:.1} us; {} samples",
         delay.min,
         delay.p50,
         delay.p90,
@@ -164,11 +212,17 @@ pub fn summary(result: &SearchResult, setup: &Setup) -> Vec<String> {
     }
     lines.extend(peer_work(result.trials.iter().flat_map(TrialRecord::directions)));
     lines.extend(result.evidence.iter().flat_map(evidence));
-    lines.push(format!(
-        "Result: {} in frames without FCS; {} on the wire with FCS, preamble and gap",
-        rate(equilibrium),
-        setup.frames.link_filled_by(equilibrium.pps)
-    ));
+    lines.extend(live_path(result));
+    let other_layer = if setup.is_live() {
+        let size = setup.frames.largest();
+        let headers = f64::from(size.bytes() - size.payload_bytes(setup.family));
+        let payload = equilibrium.mbps * (1.0 - headers / setup.frames.mean_bytes());
+        format!("{payload} of UDP payload, which is what iperf3 counts")
+    } else {
+        let on_wire = setup.frames.link_filled_by(equilibrium.pps);
+        format!("{on_wire} on the wire with FCS, preamble and gap")
+    };
+    lines.push(format!("Result: {} in frames without FCS; {other_layer}", rate(equilibrium)));
     if result.direction == Direction::Both {
         lines.push(format!("Both directions together: {}", Mbps(equilibrium.mbps.0 * 2.0)));
     }

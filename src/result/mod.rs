@@ -15,7 +15,10 @@ use serde::{Deserialize, Serialize};
 
 use self::evidence::Evidence;
 use crate::measure::ike::Negotiated;
-use crate::measure::{Damage, Direction, Latency, Outcome, PeerWork, Setup, TesterFaults};
+use crate::measure::live::HostLoad;
+use crate::measure::{
+    Damage, Direction, Latency, Outcome, PeerWork, Setup, TcpTransfer, TesterFaults,
+};
 use crate::support::input::named_choices;
 use crate::units::{Family, FrameMix, Mbps, Pps};
 use crate::wire::esp::Cipher;
@@ -82,6 +85,12 @@ pub struct SearchResult {
     /// The delay at each share of the equilibrium asked for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub latency: Vec<LatencyResult>,
+    /// The MTU that the socket engine found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path_mtu: Option<u16>,
+    /// With `--tcp`: what iperf3 moved along the same path.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tcp: Vec<TcpTransfer>,
     /// When the search was repeated: the spread. `equilibrium` is then the median.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repeats: Option<Repeats>,
@@ -121,6 +130,8 @@ impl SearchResult {
             warnings: Vec::new(),
             loss_ratios: Vec::new(),
             latency: Vec::new(),
+            path_mtu: setup.live_mtu,
+            tcp: Vec::new(),
             repeats: None,
             ike: None,
             evidence: None,
@@ -308,6 +319,9 @@ pub struct TrialRecord {
     /// How many pairs of ESP SAs were replaced in it, if that was watched.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rekeys: Option<u64>,
+    /// What the machines of the socket engine did.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) hosts: Vec<HostLoad>,
     /// Whether a signal cut it short.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub interrupted: bool,
@@ -375,6 +389,7 @@ impl TrialRecord {
             latency: outcome.latency.clone(),
             peer: outcome.peer,
             rekeys: outcome.rekeys.as_ref().map(|all| all.iter().map(|it| it.count).sum()),
+            hosts: outcome.hosts.clone(),
             interrupted: outcome.interrupted,
             spoiled_by: None,
             other_direction: other.map(|other| Box::new(Self::new(other, frames, purpose))),

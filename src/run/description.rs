@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::flags::{
     Flags, FrameFlags, PathFlags, PeerFlags, SourceFlags, SweepFlags, TesterFlags, values,
 };
+use super::halves::Halves;
 use super::peer::PeerSas;
 use super::plan::Plan;
 use super::sweep::{SweepPlan, Written};
@@ -33,6 +34,7 @@ pub struct Description {
     /// With the plan's ports and engine where the flags have none.
     pub tester: TesterFlags,
     pub source: CountSource,
+    pub halves: Halves,
     /// Set if the tester speaks ESP.
     pub peer: Option<PeerSas>,
     pub frames: FrameFlags,
@@ -74,6 +76,11 @@ impl Description {
         be_peer(&mut plan, &lab.peer);
         let mut tester = with_planned_ports(lab.tester, &plan).map_err(in_plan)?;
         tester.receive.take_if(|_| send_only);
+        let halves = Halves { flags: lab.halves, compares_tcp: goal.tcp };
+        plan.tunnel.family = halves.flags.to.map_or(plan.tunnel.family, Family::of);
+        if tester.receive.is_none() {
+            tester.receive = halves.flags.rx_host.iter().map(|it| it.port.clone()).min().flatten();
+        }
         let mut sweep: SweepPlan = match sweep_flags {
             Some(_) => plan.section("sweep").map_err(in_plan)?.unwrap_or_default(),
             None => SweepPlan::default(),
@@ -98,8 +105,20 @@ impl Description {
         prepare_ike(&mut plan, settings.tunnel.cipher.is_some() || !sweep.ciphers.is_empty())
             .map_err(in_plan)?;
         let has_plan = path.is_some() || !lab.observe.is_empty() || plan.tester.is_peer();
-        let mut run =
-            Self { plan, has_plan, is_sweep, sweep, tester, source, peer: None, frames, settings };
+        let peer = None;
+        let mut run = Self {
+            plan,
+            has_plan,
+            is_sweep,
+            sweep,
+            tester,
+            source,
+            halves,
+            peer,
+            frames,
+            settings,
+        };
+        run.check_halves()?;
         run.peer = PeerSas::of(&run, path.as_deref(), goal.path.tunnel_mtu, lab.peer.sas_reloaded)?;
         run.suit_sas_in_file()?;
         Ok(run)
@@ -120,7 +139,7 @@ impl Description {
 
     /// Fails unless there is one way to send frames and one to count them.
     pub fn check_ports(&self) -> Result<()> {
-        if self.is_simulated() {
+        if self.is_simulated() || self.halves.are_apart() {
             return Ok(());
         }
         ensure!(
@@ -140,6 +159,9 @@ impl Description {
 
     /// The flows to send through gateways that are as `plan` says.
     pub fn flows(&self, plan: &Plan) -> Result<Flows> {
+        if let Some(to) = self.halves.flags.to {
+            return self.socket_flows(to);
+        }
         let planned = plan.site().flows()?;
         let flows = self.tester.flows_from(planned)?;
         ensure!(
@@ -151,7 +173,7 @@ impl Description {
 
     /// How to open the ports for `flows`. Addresses that the plan leaves out are looked for.
     pub fn ports(&self, plan: &Plan, flows: &Flows) -> Result<Options> {
-        let (mut options, site, family) = (self.tester.options()?, plan.site(), flows.family());
+        let (mut options, site, family) = (self.tester.options(), plan.site(), flows.family());
         options.peer = self.peer.as_ref().map(|sas| sas.options(&self.plan));
         if site.peer {
             self.face_tunnel(&site, &mut options, flows)?;
@@ -176,8 +198,10 @@ impl Description {
         if self.settings.tunnel.cipher.is_none() {
             plan["tunnel"]["cipher"] = Value::Null;
         }
-        let mut stored =
-            json!({"plan": plan, "search": self.settings, "tester": self.tester.given()});
+        let mut tester = self.tester.given();
+        tester.extend(self.halves.flags.given());
+        tester.extend(self.halves.compares_tcp.then(|| ("tcp", "true".to_owned())));
+        let mut stored = json!({"plan": plan, "search": self.settings, "tester": tester});
         match &self.source {
             CountSource::ByModel(_, written) => stored["model"] = written.clone(),
             CountSource::ByDut { login, receive, transmit } => {

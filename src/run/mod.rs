@@ -2,6 +2,7 @@
 
 mod description;
 pub mod flags;
+mod halves;
 pub mod hosts;
 mod identity;
 pub mod ike;

@@ -226,7 +226,7 @@ impl Description {
             let (load, most) = (frames.mbps(load), link.link_speed(&frames));
             ensure!(load <= most, "{IN_SERVICE}, and the load of {load} is above -l, {most}");
         }
-        Ok(())
+        self.check_cap(load)
     }
 
     /// Has the receive port of `options` face the DUT's tunnel port.

@@ -24,6 +24,7 @@ use crate::support::claim::Claim;
 use crate::support::interrupt;
 use crate::tester::Tester;
 use crate::tester::port::{self, Link};
+use crate::tester::split::SplitTester;
 use crate::units::FrameMix;
 use crate::wire::flows::Flows;
 
@@ -82,7 +83,7 @@ impl<'a> Testbed<'a> {
     pub fn claim(description: &'a Description, uses_ports: bool) -> Result<Self> {
         let mut _gateways = Vec::new();
         if !description.is_simulated() {
-            if uses_ports {
+            if uses_ports && !description.halves.are_apart() {
                 description.check_ports()?;
                 description.peer.iter().try_for_each(PeerSas::check_tools)?;
                 // Before any gateway is set up, which would spoil the run that has the ports.
@@ -156,7 +157,8 @@ impl<'a> Testbed<'a> {
         let wanted = (flows, direction, Some(plan.site()).filter(|site| site.dialled().is_some()));
         let is_reusable =
             (is_real || seed.is_none()) && (wanted.2.is_none() || self.variant.as_ref() == variant);
-        self.ports.take_if(|(opened_for, _)| *opened_for != wanted || !is_reusable);
+        self.ports
+            .take_if(|(opened_for, it)| *opened_for != wanted || !is_reusable || !it.is_usable());
         if is_real {
             self.set_up(variant, plan)?;
         }
@@ -222,6 +224,10 @@ impl<'a> Testbed<'a> {
             direction == Direction::Forward || !matches!(source, CountSource::ByDut { .. }),
             "-D counts the forward direction only: use -r"
         );
+        if self.description.halves.are_apart() {
+            let options = self.description.split_options(plan, &flows)?;
+            return Ok(Box::new(SplitTester::open(options, flows, frames, direction)?));
+        }
         if self.ever_opened == Some(true) {
             self.await_ports();
         }

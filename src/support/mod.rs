@@ -1,5 +1,6 @@
 //! What every layer may use.
 
+pub mod background;
 pub mod claim;
 pub mod console;
 pub mod cpus;

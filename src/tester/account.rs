@@ -102,11 +102,16 @@ impl<'a> Account<'a> {
             Some(_) => self.counts.received < gone,
             None => from.moved().is_some_and(|port| port.transmitted + port.transmit_drops < gone),
         };
+        is_missing_frames || counts_pauses && self.was_slowed(duration)
+    }
+
+    /// Whether the frames went or came more slowly than was asked for, as pause frames make them.
+    pub fn was_slowed(&self, duration: Duration) -> bool {
+        let gone = self.handover.gone();
         let asked = self.request.load.0 * duration.min(self.request.duration).as_secs_f64();
-        let was_slowed = (gone as f64 + 2.0) < asked * (1.0 - SHORTFALL)
+        (gone as f64 + 2.0) < asked * (1.0 - SHORTFALL)
             || self.was_held_back()
-            || self.lane.to.is_some() && self.timeline.forwarded_share(gone, gone) < 1.0;
-        is_missing_frames || was_slowed && counts_pauses
+            || self.lane.to.is_some() && self.timeline.forwarded_share(gone, gone) < 1.0
     }
 
     /// Whether the port was still working off a full ring well after the end.

@@ -7,7 +7,9 @@ pub mod doctor;
 mod firewall;
 mod first_hop;
 mod guard;
+pub mod half;
 pub mod ike;
+pub mod iperf;
 mod keepalive;
 mod lane;
 mod ledger;
@@ -22,6 +24,7 @@ mod scouting;
 pub mod send;
 mod side;
 mod silence;
+pub mod split;
 mod timeline;
 
 use std::net::IpAddr;

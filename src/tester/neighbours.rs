@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rustc_hash::FxHashSet;
+use serde::{Deserialize, Serialize};
 
 use super::candidates::Candidate;
 use super::ike::Transmit;
@@ -51,7 +52,7 @@ impl Identity {
 }
 
 /// What gateways have said of the test frames.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Complaints {
     pub mtu: Option<u16>,
     pub unreachable_from: Option<IpAddr>,

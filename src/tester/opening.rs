@@ -2,15 +2,15 @@
 
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::count::Reception;
 use super::firewall::Firewall;
 use super::guard::{check_mtu, refuse_early};
 use super::lane::Lane;
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Traffic};
 use super::neighbours::{Identity, Neighbours};
-use super::port::os::{self, Hardware};
+use super::port::os::{self, Hardware, LinkState};
 use super::port::{self, Duty, Engine, Link, Port};
 use super::send::{Queues, placement};
 use super::side::{EndRole, identity, sides};
@@ -63,8 +63,26 @@ impl Tester {
         direction: Direction,
     ) -> Result<Self> {
         let sides = sides(&options, flows, direction)?;
+        let mut tester = Self::open_sides(opener, options, &sides, (flows, frames, direction))?;
+        tester.claim_addresses()?;
+        for side in sides.iter().filter(|side| side.sends) {
+            let lane = tester.find_lane(side)?;
+            tester.lanes.push(lane);
+        }
+        tester.setup.timed = tester.lanes.iter().all(Lane::can_be_timed);
+        tester.dial()?;
+        Ok(tester)
+    }
+
+    /// Opens the ports of `sides`, and has no lanes yet.
+    pub(super) fn open_sides(
+        opener: Opener,
+        options: Options,
+        sides: &[EndRole],
+        (flows, frames, direction): (Flows, FrameMix, Direction),
+    ) -> Result<Self> {
         Stream::check_frames(flows.family(), &frames)?;
-        for side in &sides {
+        for side in sides {
             refuse_early(side, &frames, options.force)?;
         }
         let tagged = sides.iter().any(|side| side.end.vlan.is_some());
@@ -82,7 +100,7 @@ impl Tester {
             dialing,
             options,
             setup,
-            sides: sides.clone(),
+            sides: sides.to_vec(),
             lanes,
             ports,
             far_end,
@@ -91,14 +109,7 @@ impl Tester {
             last_trial,
             late_until: Instant::now(),
         };
-        tester.open_ports(&sides)?;
-        tester.claim_addresses()?;
-        for side in sides.iter().filter(|side| side.sends) {
-            let lane = tester.find_lane(side)?;
-            tester.lanes.push(lane);
-        }
-        tester.setup.timed = tester.lanes.iter().all(Lane::can_be_timed);
-        tester.dial()?;
+        tester.open_ports(sides)?;
         Ok(tester)
     }
 
@@ -230,6 +241,26 @@ impl Tester {
 }
 
 impl OpenPort {
+    /// Reads its counters as a trial begins.
+    pub fn begin_reading(&mut self) -> Result<LinkState> {
+        let (now, state) = (Instant::now(), self.link.state()?);
+        self.ledger.begin(&state, now);
+        Ok(state)
+    }
+
+    /// Reads them again. Fails if the link has dropped since `before`.
+    pub fn check_link(&mut self, before: &LinkState, traffic: Traffic) -> Result<()> {
+        let (read_at, now) = (Instant::now(), self.link.state()?);
+        self.ledger.record(&now, traffic, read_at);
+        ensure!(
+            now.up && now.carrier && now.carrier_changes == before.carrier_changes,
+            "the link of {} went down during a trial: check its cable and the device at the \
+             other end, and run again",
+            self.name
+        );
+        Ok(())
+    }
+
     fn new(
         name: &str,
         port: Port,

@@ -13,10 +13,11 @@ use super::silence::MacCheck;
 use crate::measure::{Direction, Outcome, Probe, Request};
 use crate::support::{console, interrupt};
 use crate::units::{Family, FrameSize, Pps, UDP_HEADER_BYTES};
+use crate::wire::stream::Stream;
 
-const LOAD: Pps = Pps(50.0);
+pub const LOAD: Pps = Pps(50.0);
 /// Long enough for a slow gateway to answer a frame with DF set.
-const SHORTEST: Duration = Duration::from_secs(1);
+pub const SHORTEST: Duration = Duration::from_secs(1);
 /// A MAC that the user gave is checked after this long, and not only when all patience is spent.
 const CHECK_MAC_AFTER: Duration = Duration::from_secs(3);
 /// Every IPv4 path carries this much (RFC 791), with room for any tunnel.
@@ -43,7 +44,6 @@ impl Tester {
                 continue;
             }
             let (mut lane, run, complaints) = self.await_frame(at, patience, &mut probe.trials)?;
-            let largest = lane.stream.frames.largest();
             probe.path_mtu = probe.path_mtu.or(complaints.mtu);
             probe.trials.push(run.outcome.clone());
             if run.outcome.received == 0 {
@@ -52,19 +52,11 @@ impl Tester {
                 break;
             }
             run.kept_flow.into_iter().for_each(|flow| self.firewall.note_arrival(&lane, flow));
-            // Fragments of a tunnel are put together again at its far end, where we cannot see.
-            let may_fragment = self.setup.family == Family::Ipv4 && !lane.stream.dont_fragment;
-            if may_fragment && largest.packet_bytes() > NEVER_FRAGMENTED_BYTES {
+            if may_be_fragmented(&lane.stream) {
                 lane.stream.dont_fragment = true;
                 let (run, complaints) = self.try_lane(&lane, SHORTEST)?;
                 probe.path_mtu = probe.path_mtu.or(complaints.mtu);
-                if run.outcome.received == 0 && complaints.mtu.is_none() && !run.outcome.interrupted
-                {
-                    console::note(
-                        "Warning: frames of this size vanish when DF is set, with no ICMP answer: \
-                         without it they are probably fragmented on the way",
-                    );
-                }
+                warn_of_black_hole(&run.outcome, complaints);
                 probe.trials.push(run.outcome);
             }
         }
@@ -114,51 +106,6 @@ impl Tester {
         Ok((runs.remove(0), self.ports[lane.from].neighbours.complaints()))
     }
 
-    /// Why no frame came back whole, and what to do, if the path gave any sign.
-    fn diagnose(&self, lane: &Lane, run: &LaneResult, complaints: Complaints) -> Option<String> {
-        let (to, station) = lane.to.expect("only counted lanes are probed");
-        let to = &self.ports[to].name;
-        let (stream, counts) = (&lane.stream, &run.counts);
-        let largest_payload =
-            |mtu: u16| mtu.saturating_sub(self.setup.family.header_bytes() + UDP_HEADER_BYTES);
-        Some(if run.outcome.interrupted {
-            INTERRUPTED.to_owned()
-        } else if let Some(mtu) = complaints.mtu {
-            format!(
-                "packets of {} bytes are too large for the path, whose MTU is {mtu}: use -s {} or less",
-                stream.frames.largest().packet_bytes(),
-                largest_payload(mtu)
-            )
-        } else if counts.fragmented > 0 {
-            format!(
-                "frames reach {to} in fragments, which do not count: lower -s, or raise the path's MTU"
-            )
-        } else if counts.corrupted > 0 {
-            format!(
-                "frames reach {to} with a wrong length or checksum: check the cables and the gateways' checksum offloads"
-            )
-        } else if counts.unrouted > 0 {
-            format!(
-                "frames reach {to} with the TTL that they left with, and from our own MAC, so no \
-                 router forwarded them: \
-                 check the cabling, or give --bridged if the device is a bridge"
-            )
-        } else if let Some(router) = complaints.unreachable_from {
-            format!(
-                "{router} answers that {} is unreachable: give the gateways routes and policies for it",
-                stream.flows.destinations
-            )
-        } else if counts.misaddressed > 0 {
-            format!(
-                "frames reach {to} only addressed to another MAC than its own, {}: check -d, and \
-                 the static neighbour entries of the last gateway",
-                station.mac
-            )
-        } else {
-            return None;
-        })
-    }
-
     /// Why no frame came back whole, after all that can be checked.
     fn explain_failure(
         &mut self,
@@ -169,7 +116,8 @@ impl Tester {
         if let Some(cause) = self.diagnose_tunnel()?.filter(|_| !run.outcome.interrupted) {
             return Ok(cause);
         }
-        let diagnosis = self.diagnose(lane, run, complaints);
+        let (to, _) = lane.to.expect("only counted lanes are probed");
+        let diagnosis = diagnose(&self.ports[to].name, lane, run, complaints);
         if let Some(cause) = diagnosis.clone().filter(|_| is_final(run, complaints)) {
             return Ok(cause);
         }
@@ -194,6 +142,67 @@ impl Tester {
             }
         }
         self.explain_silence(lane, run.outcome.sent, mac)
+    }
+}
+
+/// Why no frame came back whole, and what to do, if the path gave any sign.
+pub fn diagnose(to: &str, lane: &Lane, run: &LaneResult, complaints: Complaints) -> Option<String> {
+    let (_, station) = lane.to.expect("only counted lanes are probed");
+    let (stream, counts) = (&lane.stream, &run.counts);
+    let largest_payload =
+        |mtu: u16| mtu.saturating_sub(stream.flows.family().header_bytes() + UDP_HEADER_BYTES);
+    Some(if run.outcome.interrupted {
+        INTERRUPTED.to_owned()
+    } else if let Some(mtu) = complaints.mtu {
+        format!(
+            "packets of {} bytes are too large for the path, whose MTU is {mtu}: use -s {} or less",
+            stream.frames.largest().packet_bytes(),
+            largest_payload(mtu)
+        )
+    } else if counts.fragmented > 0 {
+        format!(
+            "frames reach {to} in fragments, which do not count: lower -s, or raise the path's MTU"
+        )
+    } else if counts.corrupted > 0 {
+        format!(
+            "frames reach {to} with a wrong length or checksum: check the cables and the gateways' checksum offloads"
+        )
+    } else if counts.unrouted > 0 {
+        format!(
+            "frames reach {to} with the TTL that they left with, and from our own MAC, so no \
+                 router forwarded them: \
+                 check the cabling, or give --bridged if the device is a bridge"
+        )
+    } else if let Some(router) = complaints.unreachable_from {
+        format!(
+            "{router} answers that {} is unreachable: give the gateways routes and policies for it",
+            stream.flows.destinations
+        )
+    } else if counts.misaddressed > 0 {
+        format!(
+            "frames reach {to} only addressed to another MAC than its own, {}: check -d, and \
+                 the static neighbour entries of the last gateway",
+            station.mac
+        )
+    } else {
+        return None;
+    })
+}
+
+/// Fragments of a tunnel are put together again at its far end, where we cannot see.
+pub fn may_be_fragmented(stream: &Stream) -> bool {
+    stream.flows.family() == Family::Ipv4
+        && !stream.dont_fragment
+        && stream.frames.largest().packet_bytes() > NEVER_FRAGMENTED_BYTES
+}
+
+/// Takes the outcome of a probe with DF set.
+pub fn warn_of_black_hole(outcome: &Outcome, complaints: Complaints) {
+    if outcome.received == 0 && complaints.mtu.is_none() && !outcome.interrupted {
+        console::note(
+            "Warning: frames of this size vanish when DF is set, with no ICMP answer: without it \
+             they are probably fragmented on the way",
+        );
     }
 }
 

@@ -25,28 +25,28 @@ use crate::wire::tally::{Counts, Expectation};
 
 /// Time for every worker to see the start coming, and for switches to learn.
 const LEAD: Duration = Duration::from_millis(5);
-const SAMPLE_EVERY: Duration = Duration::from_millis(10);
-const CHECK_LINKS_EVERY: Duration = Duration::from_millis(500);
+pub const SAMPLE_EVERY: Duration = Duration::from_millis(10);
+pub const CHECK_LINKS_EVERY: Duration = Duration::from_millis(500);
 /// Provisional outcomes are a sixtieth of the time so far apart, within these bounds.
-const REPORT_EVERY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
+pub const REPORT_EVERY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 /// Nothing is sampled while one is taken, so none is given within this of the end, plus twice the
 /// longest that one took.
 const REPORT_MARGIN: Duration = Duration::from_millis(500);
 /// Switches forget a silent station, usually after five minutes.
-const TEACH_EVERY: Duration = Duration::from_secs(30);
+pub const TEACH_EVERY: Duration = Duration::from_secs(30);
 /// Time for a sender inside the kernel to see the end and send its last frames.
-const LAST_CALL: Duration = Duration::from_millis(5);
+pub const LAST_CALL: Duration = Duration::from_millis(5);
 const SAY_WAITING_AFTER: Duration = Duration::from_secs(3);
 /// Missing frames are waited for until the port has been quiet for a tenth of the trial, within
 /// these bounds (RFC 2544 §23 asks for 2 s). The same pause lets an overloaded gateway settle.
-const QUIET: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(2));
+pub const QUIET: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(2));
 /// With nothing missing, only late duplicates are waited for.
-const QUIET_WHEN_COMPLETE: Duration = Duration::from_millis(30);
+pub const QUIET_WHEN_COMPLETE: Duration = Duration::from_millis(30);
 /// A hurried trial waits as long as that, or for so many of its longest silences.
 const SILENCES_WHEN_HURRIED: u32 = 4;
 const READ_DRAINING_EVERY: Duration = Duration::from_millis(2);
-const DRAINING: Patience = Patience { usual: Duration::from_secs(30), after_signal: QUIET.1 };
-const READ_LAGGING_EVERY: Duration = Duration::from_millis(50);
+pub const DRAINING: Patience = Patience { usual: Duration::from_secs(30), after_signal: QUIET.1 };
+pub const READ_LAGGING_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Until {
@@ -112,13 +112,14 @@ impl Tester {
                 .iter()
                 .filter(|_| sealing.is_some())
                 .try_for_each(|end| end.reserve(request))?;
-            dispatches.push(Dispatch { stream, sealing, trial, request: *request, all_queues });
+            let (flows, request) = (0..stream.flows.count(), *request);
+            dispatches.push(Dispatch { stream, flows, sealing, trial, request, all_queues });
         }
         for port in &self.ports {
             port.neighbours.forget_complaints();
             port.neighbours.teach_switches()?;
         }
-        let before = self.ports.iter_mut().map(begin_reading).collect::<Result<_>>()?;
+        let before = self.ports.iter_mut().map(OpenPort::begin_reading).collect::<Result<_>>()?;
         let accounts = lanes.iter().map(|lane| Account::new(lane, request)).collect();
         let keepalives = self.keepalives(request).filter(|_| until == Until::TimeIsUp);
         let is_guarded = self.options.may_be_in_service();
@@ -149,12 +150,6 @@ impl Tester {
     pub(super) fn await_late_frames(&self, left: Duration) {
         interrupt::sleep(self.late_until.saturating_duration_since(Instant::now() + left));
     }
-}
-
-fn begin_reading(port: &mut OpenPort) -> Result<LinkState> {
-    let (now, state) = (Instant::now(), port.link.state()?);
-    port.ledger.begin(&state, now);
-    Ok(state)
 }
 
 fn read_arrivals(ports: &mut [OpenPort], account: &mut Account) -> Result<()> {
@@ -386,14 +381,7 @@ impl Watch<'_> {
                 traffic.sent += sent;
                 traffic.missing += account.lane.to.filter(|to| to.0 == at).map_or(0, |_| missing);
             }
-            let (read_at, now) = (Instant::now(), port.link.state()?);
-            port.ledger.record(&now, traffic, read_at);
-            ensure!(
-                now.up && now.carrier && now.carrier_changes == before.carrier_changes,
-                "the link of {} went down during a trial: check its cable and the device at the \
-                 other end, and run again",
-                port.name
-            );
+            port.check_link(before, traffic)?;
         }
         for account in &mut self.accounts {
             let (lane, ledger) = (account.lane, |port: usize| &self.ports[port].ledger);

@@ -11,7 +11,7 @@ use super::{Options, PathEnd};
 use crate::measure::Direction;
 use crate::units::Family;
 use crate::wire::control::Station;
-use crate::wire::flows::Flows;
+use crate::wire::flows::{AddressRange, Flows};
 use crate::wire::lab_addresses::LabAddresses;
 
 /// One end of the path, and what it does in this run.
@@ -21,6 +21,8 @@ pub struct EndRole {
     /// The direction of the frames that it would send, and their flows.
     pub direction: Direction,
     pub flows: Flows,
+    /// Those of their sources that it answers ARP and NDP for.
+    pub own_sources: AddressRange,
     pub sends: bool,
     pub counts: bool,
     /// Whether its frames are ESP.
@@ -43,22 +45,25 @@ impl EndRole {
 pub fn sides(options: &Options, flows: Flows, wanted: Direction) -> Result<Vec<EndRole>> {
     let lab = LabAddresses::of(flows.family());
     let (forward, reverse) = (wanted != Direction::Reverse, wanted != Direction::Forward);
-    let side =
-        |end: &PathEnd, direction, flows, (sends, counts), (usual_address, usual_gateway)| {
-            let is_in_tunnel =
-                |peer: &PeerOptions| peer.is_looped || direction == Direction::Reverse;
-            let in_tunnel = options.peer.as_ref().is_some_and(is_in_tunnel);
-            EndRole {
-                end: end.clone(),
+    let side = |end: &PathEnd,
                 direction,
-                flows,
-                sends,
-                counts,
-                in_tunnel,
-                usual_address,
-                usual_gateway,
-            }
-        };
+                flows: Flows,
+                (sends, counts),
+                (usual_address, usual_gateway)| {
+        let is_in_tunnel = |peer: &PeerOptions| peer.is_looped || direction == Direction::Reverse;
+        let in_tunnel = options.peer.as_ref().is_some_and(is_in_tunnel);
+        EndRole {
+            end: end.clone(),
+            direction,
+            flows,
+            own_sources: flows.sources,
+            sends,
+            counts,
+            in_tunnel,
+            usual_address,
+            usual_gateway,
+        }
+    };
     let usual = (lab.tester_transmit, lab.dut_clear);
     let mut sides = vec![side(&options.near, Direction::Forward, flows, (forward, reverse), usual)];
     if let Some(far) = &options.far {
@@ -92,7 +97,7 @@ pub fn identity(side: &EndRole, link: &dyn Link) -> Result<Identity> {
     Ok(Identity {
         station: Station { mac, vlan: side.end.vlan },
         address: side.end.address.unwrap_or(side.usual_address),
-        flows: (!side.in_tunnel).then_some(side.flows.sources),
+        flows: (!side.in_tunnel).then_some(side.own_sources),
         peers: side.flows.destinations,
     })
 }

@@ -117,6 +117,11 @@ impl PortRange {
         Self { first: port, last: port }
     }
 
+    /// So many ports from the first of these on.
+    pub fn with_count(self, count: u16) -> Self {
+        Self { last: self.first.saturating_add(count.saturating_sub(1)), ..self }
+    }
+
     pub fn first(self) -> u16 {
         self.first
     }

@@ -10,6 +10,7 @@ mod link;
 pub mod mac;
 pub mod mix;
 pub mod peer;
+pub mod ping;
 pub mod scout;
 pub mod seen;
 pub mod source;

@@ -8,7 +8,7 @@
 //! | 16–17 | whatever makes the tag's Internet checksum zero |
 //!
 //! The last field guards the tag, and keeps the UDP checksum independent of it. Fields are in the
-//! machine's byte order: the same machine sends and receives.
+//! machine's byte order, which the sending and the counting machine must share.
 
 use super::checksum;
 
@@ -42,6 +42,8 @@ pub struct Timestamp(u32);
 
 impl Timestamp {
     pub const NONE: Self = Self(0);
+    /// After this long they come round again.
+    pub const SPAN_NS: u64 = TICK_NS << 32;
 
     pub fn at(now_ns: u64) -> Self {
         Self(((now_ns / TICK_NS) as u32).max(1))

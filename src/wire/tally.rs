@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use std::ops::AddAssign;
 use std::sync::OnceLock;
 
+use serde::{Deserialize, Serialize};
+
 use super::checksum::{add, fold};
 use super::flows::Flow;
 use super::likeness::Likeness;
@@ -90,7 +92,7 @@ impl Expectation {
 }
 
 /// What the frames of a trial counted as. The BPF program keeps one of these per CPU.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
     pub received: u64,
     pub duplicated: u64,
@@ -109,7 +111,7 @@ pub struct Counts {
 }
 
 /// What only the far end of a tunnel counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TunnelCounts {
     /// Received frames whose ICV was checked.
     pub authenticated: u64,
@@ -355,6 +357,22 @@ impl Tally {
         let (datagram, tag) = self.identify(Some(head)).ok()?;
         self.is_sound(&datagram, tag, room.checked_sub(datagram.ip_header.len())?)
             .then(|| self.judge(macs, &datagram, tag, true, counts))
+    }
+
+    /// Counts what a UDP socket delivered. The kernel has checked its checksum.
+    #[cfg(target_os = "linux")]
+    pub fn count_payload(&self, payload: &[u8], counts: &mut Counts) -> Owner {
+        let Expectation { trial, flows, least_udp_bytes, most_udp_bytes, .. } = self.expected;
+        let Some((tag, intact)) = payload.first_chunk().map(Tag::read) else { return Owner::Host };
+        if tag.trial.0 != trial {
+            return self.disown(intact.then_some(tag.trial), counts);
+        }
+        let udp_bytes = u16::try_from(payload.len() + 8).unwrap_or(u16::MAX);
+        if intact && tag.flow < flows && (least_udp_bytes..=most_udp_bytes).contains(&udp_bytes) {
+            return self.count_tagged(tag, udp_bytes, counts);
+        }
+        counts.corrupted += 1;
+        Owner::Tester
     }
 
     /// Counts a frame that should have been encrypted, if it belongs to this trial.

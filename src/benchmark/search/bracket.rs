@@ -116,7 +116,7 @@ impl<'a> Bracket<'a> {
     fn descend(&self) -> Want {
         let Some(lowest) = self.failed.first() else {
             let hinted = self.hint.map(|hint| hint.0 * (1.0 + 4.0 * self.width));
-            return Want::Short(hinted.unwrap_or(self.limits.line_rate.0));
+            return Want::Short(self.limits.first_load(hinted));
         };
         if self.is_lowest(lowest) {
             return Want::Nothing;
@@ -136,7 +136,7 @@ impl<'a> Bracket<'a> {
             return None;
         }
         let Some(high) = failed.first().map(|upper| upper.load.0) else {
-            return self.untried(line_rate);
+            return self.untried(self.limits.load_above(low));
         };
         if high <= low * step * (1.0 + SAME) {
             return self.second_opinion(lower, failed);

@@ -75,8 +75,13 @@ struct Guide {
 impl Fast {
     pub fn new(line_rate: Pps, full: Duration, hint: Option<Pps>, rules: Rules) -> Self {
         let hint = hint.filter(|hint| hint.0.is_normal() && hint.0 > 0.0);
-        let limits = TrialLimits { line_rate, full };
+        let limits = TrialLimits { line_rate, full, climbs: false };
         Self { limits, rules, hint, trials: Vec::new(), checks: Vec::new() }
+    }
+
+    /// Whether it rises from a low load, and so never floods the path.
+    pub fn climbing(self, climbs: bool) -> Self {
+        Self { limits: TrialLimits { climbs, ..self.limits }, ..self }
     }
 
     /// Adds the trial that `step` asked for.

@@ -37,7 +37,7 @@ pub struct Observation {
 impl Observation {
     /// With both directions, the worse loss counts.
     pub fn of(outcome: &Outcome, fault: Option<Fault>) -> Self {
-        let paused = fault != Some(Fault::Generator) && outcome.tester.pauses_received > 0;
+        let paused = fault != Some(Fault::Generator) && outcome.tester.was_pushed_back();
         let lag = |way: &Outcome| {
             // Frames that pause frames held back were offered all the same.
             let held_back = paused && verdict::fell_short(way);

@@ -161,7 +161,7 @@ impl Simulator {
             delay_us: percentiles(&mut delays_us),
             jitter_us: percentiles(&mut jitter),
             stamped: "in the model's virtual time".to_owned(),
-            floor_us: 0.0,
+            ..Latency::default()
         }
     }
 

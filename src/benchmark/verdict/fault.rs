@@ -13,7 +13,7 @@ pub enum Fault {
     Generator,
     /// The tester dropped, or held back, frames that the gateway had forwarded.
     Receiver,
-    /// The gateway slowed the generator with pause frames.
+    /// The gateway slowed the generator with pause frames, or by filling its socket.
     BackPressure,
     /// A cloud provider delayed or dropped the tester's frames, to keep it within its allowance.
     Allowance,
@@ -89,7 +89,7 @@ impl Fault {
         let lossy = outcome.lost() as f64 > allowed;
         let short = fell_short(outcome);
         let lagged = outcome.forwarded < outcome.sent_rate() * (1.0 - goal);
-        let maybe_paused = short && (tester.pauses_received > 0 || tester.pauses_received_unknown);
+        let maybe_paused = short && (tester.was_pushed_back() || tester.pauses_received_unknown);
         // Our own pause frames fill the gateway's queues, and it then drops, lags or pauses us.
         let suffered = lossy || lagged || maybe_paused;
         // Frames are the cause if the trial passes without them, or they are most of the loss.

@@ -4,6 +4,7 @@ mod causes;
 mod fault;
 pub mod gateways;
 mod limit;
+pub mod live;
 mod tunnel;
 pub mod tunnels;
 pub mod warnings;
@@ -14,7 +15,7 @@ pub use limit::{JudgedTrial, Verdict, from_pairs};
 pub use tunnel::{Path, Tunnel};
 
 use crate::measure::Outcome;
-use crate::result::LimitedBy;
+use crate::result::{LimitedBy, TrialRecord};
 use crate::units::Pps;
 
 /// All that is known when a search ends.
@@ -22,6 +23,8 @@ pub struct Testimony<'a> {
     pub trials: &'a [JudgedTrial],
     /// What the gateways did in each trial, if they can be read.
     pub gateways: &'a [gateways::TrialReadings],
+    /// The records of all trials, if the socket engine ran them.
+    pub live: Option<&'a Vec<TrialRecord>>,
     pub path: &'a Path<'a>,
     pub tolerance: f64,
     pub estimate: Option<Pps>,
@@ -49,7 +52,10 @@ pub fn decide(seen: &Testimony) -> Verdict {
     let blame = || gateways::blame(seen.gateways, seen.tolerance);
     match (verdict.limited_by == LimitedBy::Device).then(blame).flatten() {
         Some((limited_by, sentence)) => Verdict { limited_by, sentence },
-        None => verdict,
+        None => match seen.live {
+            Some(records) => live::judge(verdict, records, estimate),
+            None => verdict,
+        },
     }
 }
 

@@ -64,6 +64,8 @@ pub struct Run {
     pub loss_ratios: Vec<LossResult>,
     pub goals: Vec<GoalResult>,
     pub latency: Vec<LatencyResult>,
+    /// What the socket engine saw of the path and of its own machines, as sentences.
+    pub path: Vec<String>,
     pub evidence: Option<Evidence>,
     /// In BSDRP's words.
     pub transcript: Option<String>,

@@ -40,10 +40,16 @@ pub fn document(results: &GatewayResults, entries: &[&Entry], series: &[Series])
         page.charts("load", graphs::load_curves(entries));
     }
     if let Some(first) = runs().find_map(|run| run.latency.first()) {
-        page.heading("Latency");
+        page.heading(if first.latency.round_trip { "Round-trip latency" } else { "Latency" });
         page.paragraph(format!("Time stamps: {}.", first.latency.stamped.trim_end_matches('.')));
         page.charts("latency", graphs::latency(entries));
         page.table(latency_table(entries));
+    }
+    let path =
+        remarks(entries, |entry| entry.typical_run().iter().flat_map(|run| &run.path).collect());
+    if !path.is_empty() {
+        page.heading("The path");
+        page.list(path);
     }
     let cores = graphs::cores(entries);
     if !cores.is_empty() {

@@ -189,6 +189,8 @@ fn run(repeat: u32, measurement: Measurement) -> Option<Run> {
         let forwarded = Throughput { mbps: trial.forwarded_mbps, pps: trial.forwarded_pps };
         (in_unit(sent), in_unit(forwarded))
     });
+    let mtu = result.path_mtu.map(|mtu| format!("The path's MTU is {mtu}"));
+    let path = mtu.into_iter().chain(text::live_path(&result)).collect();
     Some(Run {
         repeat,
         value: in_unit(result.equilibrium?),
@@ -201,6 +203,7 @@ fn run(repeat: u32, measurement: Measurement) -> Option<Run> {
         loss_ratios: result.loss_ratios,
         goals: result.goals,
         latency: result.latency,
+        path,
         evidence: result.evidence,
         transcript: Some(transcript).filter(|text| !text.is_empty()),
     })

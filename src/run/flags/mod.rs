@@ -1,5 +1,6 @@
 //! The flags of the commands that measure, as plain values. Nothing here looks at a plan.
 
+mod halves;
 mod peer;
 mod search;
 mod tester;
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+pub use halves::{HalfAddress, HalfFlags};
 pub use peer::PeerFlags;
 pub use search::{FrameFlags, GoalFlags, PathFlags};
 pub use tester::TesterFlags;
@@ -42,6 +44,8 @@ pub struct LabFlags {
     pub peer: PeerFlags,
     #[command(flatten)]
     pub source: SourceFlags,
+    #[command(flatten)]
+    pub halves: HalfFlags,
 }
 
 // What counts the frames, if not the receive port.

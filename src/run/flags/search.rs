@@ -127,6 +127,9 @@ pub struct GoalFlags {
     #[arg(long, value_name = "SHARES", value_delimiter = ',', value_parser = values::ratio,
           num_args = 0..=1, default_missing_value = "10%,50%,90%")]
     pub latency: Vec<f64>,
+    /// With --to: then run iperf3 along the same path, and show its result too
+    #[arg(long, requires = "to")]
+    pub tcp: bool,
     #[command(flatten)]
     pub path: PathFlags,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::values;
@@ -140,6 +140,10 @@ impl TesterFlags {
         self.sources.is_some()
     }
 
+    pub fn names_source_ports(&self) -> bool {
+        self.source_ports.is_some()
+    }
+
     pub fn names_destinations(&self) -> bool {
         self.destinations.is_some()
     }
@@ -207,10 +211,11 @@ impl TesterFlags {
         if self.one_flow { flows.first_only() } else { flows }.checked()
     }
 
-    pub fn options(&self) -> Result<Options> {
-        Ok(Options {
+    /// Without -t, the transmit port's name is empty.
+    pub fn options(&self) -> Options {
+        Options {
             near: PathEnd {
-                port: self.transmit.clone().context("no transmit port: give -t IF")?,
+                port: self.transmit.clone().unwrap_or_default(),
                 vlan: self.tx_vlan.or(self.vlan),
                 address: self.tx_address,
                 gateway: self.gateway,
@@ -234,6 +239,6 @@ impl TesterFlags {
             keepalive: self.keepalive.unwrap_or(KEEPALIVE),
             force: self.force,
             patience: self.wait,
-        })
+        }
     }
 }

@@ -2,7 +2,6 @@
 
 use anyhow::{Result, ensure};
 
-use super::iperf::Transfer;
 use super::layout::Connection;
 use crate::benchmark::verdict::gateways::SATURATED;
 use crate::gateway::Role;
@@ -11,6 +10,7 @@ use crate::result::evidence::{CpuTime, Encryption, GatewayEvidence};
 use crate::result::hosts::MARGIN;
 use crate::result::hosts::{HostUse, HostsPoint, HostsResult, SaThroughput};
 use crate::support::cpus::CpuSet;
+use crate::tester::iperf::Transfer;
 use crate::units::Mbps;
 
 /// More user time than this, beyond all of iperf3's, is worth a warning.

@@ -3,11 +3,11 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use super::iperf::Version;
 use crate::gateway::Role;
 use crate::measure::Direction;
 use crate::result::hosts::HostsPoint;
 use crate::support::cpus::CpuSet;
+use crate::tester::iperf::Version;
 
 /// A client on the DUT and its server on the reference endpoint.
 #[derive(Clone, Debug, PartialEq)]

@@ -3,7 +3,6 @@
 //! The DUT runs the clients and the reference endpoint the servers.
 
 mod assess;
-pub mod iperf;
 mod layout;
 mod programs;
 pub mod settings;

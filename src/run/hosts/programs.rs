@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::iperf::{Transfer, Version};
 use super::layout::Connection;
 use super::settings::HostsPlan;
 use crate::gateway::Role;
@@ -15,6 +14,7 @@ use crate::remote::{Host, Printed, Process, Sections, wait_until};
 use crate::result::evidence::CoreUse;
 use crate::result::hosts::{MARGIN, Protocol};
 use crate::support::interrupt;
+use crate::tester::iperf::{Transfer, Version};
 
 /// For connecting, and again for exchanging results.
 const PATIENCE: Duration = Duration::from_secs(20);

@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 
 use super::assess::Seen;
-use super::iperf::Version;
 use super::layout::{self, Resources};
 use super::programs::{self, IperfRun};
 use super::settings::HostsPlan;
@@ -23,6 +22,7 @@ use crate::run::identity;
 use crate::run::plan::Plan;
 use crate::run::session::{Programme, Step};
 use crate::run::testbed::Testbed;
+use crate::tester::iperf::Version;
 
 /// About 100 Gb/s of full-sized packets: more than one SA carries.
 const MAX_PACKETS_PER_SECOND: u64 = 8_000_000;

@@ -37,7 +37,7 @@ impl Delays {
             stamped: format!(
                 "in software by the monotonic clock, as a frame is written and again {arrival}"
             ),
-            floor_us: 0.0,
+            ..Latency::default()
         })
     }
 }

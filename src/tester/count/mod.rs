@@ -5,6 +5,7 @@ mod latency;
 use std::mem::{replace, take};
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use super::ledger::Ledger;
 use super::port::Counter;
@@ -12,15 +13,17 @@ use super::port::os::{Misses, Statistics};
 use super::port::soft_counter::SoftCounter;
 use crate::measure::Latency;
 use crate::wire::flows::Flow;
+use crate::wire::tag::Timestamp;
 use crate::wire::tally::{Counts, Expectation};
-use latency::Delays;
+pub use latency::Delays;
 
 /// What reached the port.
-#[derive(Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Counted {
     pub counts: Counts,
     /// How many flows delivered a frame, if that is known.
     pub flows_heard: Option<u64>,
+    #[serde(skip)]
     pub kept_flow: Option<Flow>,
     pub latency: Option<Latency>,
     /// Frames that the port or the engine dropped before counting.
@@ -52,6 +55,8 @@ impl Counted {
 pub struct Reception {
     counter: Box<dyn Counter>,
     delays: Option<Delays>,
+    /// What to add to each delay, if the sender has another clock.
+    pub skew_ns: u64,
     trial: u32,
     /// The last trial, if it ended while its frames could still come.
     watched_trial: u32,
@@ -67,6 +72,7 @@ impl Reception {
         Self {
             counter,
             delays: None,
+            skew_ns: 0,
             trial: 0,
             watched_trial: 0,
             at_end: None,
@@ -105,9 +111,16 @@ impl Reception {
     /// What has arrived so far.
     pub fn read(&mut self) -> Result<Counts> {
         if let Some(delays) = &mut self.delays {
-            delays.record(&self.counter.take_delays()?);
+            let corrected = |age_ns: u64| age_ns.wrapping_add(self.skew_ns) % Timestamp::SPAN_NS;
+            delays.record(&Vec::from_iter(self.counter.take_delays()?.into_iter().map(corrected)));
         }
         self.counter.counts()
+    }
+
+    /// The trial so far, with `counts` as last read.
+    pub fn so_far(&mut self, counts: Counts, ledger: &Ledger) -> Result<Counted> {
+        let port = Counted::so_far(counts, ledger);
+        Ok(Counted { dropped: port.dropped + self.counter.dropped_so_far()?, ..port })
     }
 
     pub fn finish(&mut self, ledger: &Ledger) -> Result<Counted> {

@@ -11,11 +11,14 @@ pub mod os;
 pub mod pacer;
 pub mod prefetch;
 pub mod soft_counter;
+#[cfg(target_os = "linux")]
+pub mod udp;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use crate::support::input::named_choices;
 use crate::wire::flows::Flow;
@@ -149,7 +152,7 @@ impl Job {
 }
 
 /// What one queue handed to its port.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Handed {
     pub frames: u64,
     /// The frames on the wire beyond one for each of those.
@@ -178,6 +181,11 @@ pub trait Ring: Send {
     fn take_refused(&mut self) -> u64 {
         0
     }
+
+    /// Whether the machine has other work, such as the VPN's, that its sender must not crowd out.
+    fn shares_cpus(&self) -> bool {
+        false
+    }
 }
 
 /// Counts a trial's frames on every queue of a port, and leaves other traffic to the host.
@@ -190,6 +198,11 @@ pub trait Counter {
 
     /// The delays of timed frames in nanoseconds, in order of arrival, since the last call.
     fn take_delays(&mut self) -> Result<Vec<u64>>;
+
+    /// The frames that the engine has had no room for, where it can tell in mid-trial.
+    fn dropped_so_far(&mut self) -> Result<u64> {
+        Ok(0)
+    }
 
     /// Counts what still waits in the rings, and sums the trial up. Counting goes on.
     fn finish(&mut self) -> Result<Arrivals>;

@@ -36,6 +36,15 @@ struct Subtotals {
     longest_backlog: u64,
 }
 
+impl Subtotals {
+    fn add(&mut self, counts: Counts, mut delays: Vec<u64>) {
+        self.counts += counts;
+        if self.delays.len() < MAX_WAITING_DELAYS {
+            self.delays.append(&mut delays);
+        }
+    }
+}
+
 /// What the reader of one ring keeps from batch to batch.
 #[derive(Default)]
 pub struct Desk {
@@ -99,11 +108,26 @@ impl SoftCounter {
         let is_behind = is_full && rules.inlet.is_some();
         desk.backlog = if is_behind { desk.backlog + frames.len() as u64 } else { 0 };
         let mut totals = self.totals();
-        totals.counts += counts;
+        totals.add(counts, delays);
         totals.longest_backlog = totals.longest_backlog.max(desk.backlog);
-        if totals.delays.len() < MAX_WAITING_DELAYS {
-            totals.delays.append(&mut delays);
+    }
+
+    /// The same for what a UDP socket delivered. `pass_on` gets places among the `payloads`.
+    #[cfg(target_os = "linux")]
+    pub fn count_payloads<'a>(
+        &self,
+        payloads: impl Iterator<Item = &'a [u8]>,
+        mut pass_on: impl FnMut(usize),
+    ) {
+        let (rules, mut counts, mut delays) = (self.rules(), Counts::default(), Vec::new());
+        for (at, payload) in payloads.enumerate() {
+            match rules.tally.as_ref().map(|tally| tally.count_payload(payload, &mut counts)) {
+                Some(Owner::Tester) => {}
+                Some(Owner::Timed(sent_at)) => delays.push(sent_at.age_ns(os::now_ns())),
+                Some(Owner::Host) | None => pass_on(at),
+            }
         }
+        self.totals().add(counts, delays);
     }
 
     pub fn counts(&self) -> Counts {

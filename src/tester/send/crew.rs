@@ -44,7 +44,8 @@ impl Sending {
         [ready, start_ns, stop, sent].iter().for_each(|word| word.store(0, SeqCst));
         let own = Arc::clone(&remote);
         let work = move || {
-            match sender {
+            match &sender {
+                Sender::Ring(ring) if ring.shares_cpus() => os::pin_thread(cpu),
                 Sender::Ring(_) if job.pacer.load() <= LIGHT_LOAD => os::settle_thread(cpu),
                 _ => os::pin_thread(cpu),
             }

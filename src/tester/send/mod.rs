@@ -6,9 +6,11 @@ pub mod reconcile;
 mod shares;
 pub mod worker;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
 
 use super::ledger::Ledger;
 use super::port::os::Sends;
@@ -26,6 +28,8 @@ use reconcile::{Departures, Handing};
 /// What one port is to send.
 pub struct Dispatch<'a> {
     pub stream: &'a Stream,
+    /// The numbers of its flows that are this port's.
+    pub flows: Range<u32>,
     /// Set if the frames go into the tunnel.
     pub sealing: Option<&'a Arc<Carriage>>,
     pub trial: TrialId,
@@ -35,13 +39,14 @@ pub struct Dispatch<'a> {
 }
 
 /// What the workers handed to the port.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Handover {
     pub handed: Handed,
     pub flows_used: u64,
 }
 
 /// What left the port.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Sent {
     pub frames: u64,
     pub faults: TesterFaults,
@@ -76,17 +81,18 @@ impl Queues {
 
     /// Lends the queues to workers, which wait for the start.
     pub fn prepare(&mut self, dispatch: Dispatch) -> Result<Sending> {
-        let Dispatch { stream, sealing, trial, request, all_queues } = dispatch;
+        let Dispatch { stream, flows: own, sealing, trial, request, all_queues } = dispatch;
         let by_library = sealing.is_some_and(|carriage| carriage.patcher(&stream.frames).is_none());
         let each = shares::load_per_queue(&stream.frames, by_library);
         let count =
             if all_queues { self.opened } else { shares::queues_for(&request, each, self.opened) };
         let Division { flows_together, shares_sas } =
             sealing.map_or(Division::FREE, |carriage| carriage.division(&stream.flows, count));
-        let shares = shares::share_out(&request, stream.flows.count() / flows_together, count);
+        let shares = shares::share_out(&request, own.len() as u32 / flows_together, count);
         let (senders, mut jobs) = (shares.len() as u64, Vec::new());
         for (turn, share) in (0..).zip(shares) {
-            let flows = share.flows.start * flows_together..share.flows.end * flows_together;
+            let number = |group: u32| own.start + group * flows_together;
+            let flows = number(share.flows.start)..number(share.flows.end);
             let count = flows.len() as u64;
             let writer = match sealing {
                 None => FrameSource::Clear(FrameWriter::new(stream, trial, flows)),
@@ -107,7 +113,7 @@ impl Queues {
 
 impl Handover {
     /// Adds what one worker did with its `flows`.
-    fn with(mut self, more: Handed, flows: u64) -> Self {
+    pub fn with(mut self, more: Handed, flows: u64) -> Self {
         let total = &mut self.handed;
         total.frames += more.frames;
         total.fragments += more.fragments;

@@ -1,6 +1,7 @@
 //! The loop that sends one queue's share of a trial.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -15,6 +16,11 @@ const STUCK: Duration = Duration::from_secs(1);
 /// How long one that still moves is. At 10 Mb/s, a full ring of large frames takes 5 s.
 pub const EMPTYING: Patience =
     Patience { usual: Duration::from_secs(10), after_signal: Duration::from_secs(1) };
+/// A sender that shares its CPUs sleeps where others spin: for so many frames, and for no longer
+/// than the second time. If they take less than the first time, it has too much to do.
+const FRAMES_PER_NAP: f64 = 16.0;
+const NAP: (Duration, Duration) = (Duration::from_micros(40), Duration::from_micros(200));
+const LONGEST_NAP: Duration = Duration::from_millis(10);
 const HAND_OVER_SAMPLES: usize = 1024;
 
 /// Sends `job` through `ring`, from the gauge's start until it is done or told to stop.
@@ -26,6 +32,8 @@ pub fn send(ring: &mut dyn Ring, job: Job, gauge: &Gauge) -> Result<Handed> {
     let Some(start_ns) = gauge.wait_for_start() else { return Ok(Handed::default()) };
     let mut next_stamp_ns = if timed { 0 } else { u64::MAX };
     let (mut frames, mut fragments, mut held) = (0, 0, 0);
+    let nap = Duration::from_secs_f64((FRAMES_PER_NAP / pacer.load().0).min(1.0)).min(NAP.1);
+    let nap = Some(nap).filter(|&nap| ring.shares_cpus() && nap >= NAP.0);
     while !pacer.is_done() && gauge.stop.load(Relaxed) == 0 {
         let now = now_ns();
         let due = pacer.due(now - start_ns);
@@ -33,7 +41,10 @@ pub fn send(ring: &mut dyn Ring, job: Job, gauge: &Gauge) -> Result<Handed> {
             if held > 0 {
                 held = ring.flush()?;
             }
-            pause(pacer.wait_ns());
+            match nap {
+                Some(nap) => sleep(Duration::from_nanos(pacer.wait_ns()).clamp(nap, LONGEST_NAP)),
+                None => pause(pacer.wait_ns()),
+            }
             continue;
         }
         let stamped = now >= next_stamp_ns;
@@ -75,7 +86,7 @@ fn empty(ring: &mut dyn Ring) -> Result<(usize, u64)> {
     let (mut held, mut moved, mut moved_ns) = (ring.flush()?, Instant::now(), 0);
     let mut wait = EMPTYING.begin();
     while held > 0 && moved.elapsed() < STUCK && !wait.is_over() {
-        std::thread::sleep(Duration::from_micros(50));
+        sleep(Duration::from_micros(50));
         let now_held = ring.flush()?;
         if now_held < held {
             (held, moved, moved_ns) = (now_held, Instant::now(), now_ns());

@@ -39,6 +39,11 @@ impl Version {
         Ok(version)
     }
 
+    /// Whether a server that sends keeps to `--fq-rate`.
+    pub fn paces_as_server(&self) -> bool {
+        self.number >= (3, 17)
+    }
+
     /// Whether one process gives each stream a thread.
     pub fn has_threads(&self) -> bool {
         self.number >= (3, 16)

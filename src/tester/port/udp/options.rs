@@ -1,0 +1,63 @@
+//! Opens UDP sockets, and asks the kernel about them.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::os::fd::AsRawFd;
+
+use nix::sys::socket::{setsockopt, sockopt};
+
+use crate::tester::port::os::checked;
+
+/// Without root, the kernel gives no more than net.core.rmem_max and wmem_max.
+const BUFFER_BYTES: usize = 8 << 20;
+
+/// The address that stands for all of this machine's, in the family of `like`.
+pub fn any_address(like: IpAddr) -> IpAddr {
+    if like.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }
+}
+
+/// A socket that never blocks and never fragments.
+pub fn open(address: SocketAddr) -> io::Result<UdpSocket> {
+    let socket = UdpSocket::bind(address)?;
+    socket.set_nonblocking(true)?;
+    setsockopt(&socket, sockopt::RcvBufForce, &BUFFER_BYTES)
+        .or_else(|_| setsockopt(&socket, sockopt::RcvBuf, &BUFFER_BYTES))?;
+    setsockopt(&socket, sockopt::SndBuf, &BUFFER_BYTES)?;
+    let (level, name, value) = match address {
+        SocketAddr::V4(_) => (libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO),
+        SocketAddr::V6(_) => (libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_DO),
+    };
+    let length = size_of_val(&value) as libc::socklen_t;
+    // SAFETY: the kernel reads `length` bytes, which is the size of `value`.
+    checked(unsafe {
+        libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const value).cast(), length)
+    })?;
+    Ok(socket)
+}
+
+fn words<const N: usize>(socket: &UdpSocket, level: i32, name: i32) -> io::Result<[u32; N]> {
+    let mut words = [0; N];
+    let mut length = size_of_val(&words) as libc::socklen_t;
+    // SAFETY: the kernel writes at most `length` bytes, which is the size of `words`.
+    checked(unsafe {
+        libc::getsockopt(socket.as_raw_fd(), level, name, words.as_mut_ptr().cast(), &mut length)
+    })?;
+    Ok(words)
+}
+
+/// How many datagrams it has had no room for. The count wraps.
+pub fn drops(socket: &UdpSocket) -> io::Result<u32> {
+    // SK_MEMINFO_DROPS is the ninth word.
+    words::<9>(socket, libc::SOL_SOCKET, libc::SO_MEMINFO).map(|words| words[8])
+}
+
+/// Our address towards `to`, and the MTU as far as the kernel knows it. Nothing is sent.
+pub fn route(to: SocketAddr) -> io::Result<(IpAddr, u16)> {
+    let socket = UdpSocket::bind((any_address(to.ip()), 0))?;
+    socket.connect(to)?;
+    let [mtu] = match to {
+        SocketAddr::V4(_) => words(&socket, libc::IPPROTO_IP, libc::IP_MTU)?,
+        SocketAddr::V6(_) => words(&socket, libc::IPPROTO_IPV6, libc::IPV6_MTU)?,
+    };
+    Ok((socket.local_addr()?.ip(), mtu.try_into().unwrap_or(u16::MAX)))
+}

@@ -1,0 +1,101 @@
+//! Starts this program on another machine, and copies it there for the run if need be.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::remote::shell::quote;
+use crate::remote::{Access, Host};
+use crate::support::console;
+use crate::tester::half::message;
+use crate::units::Mbps;
+
+/// Of a login's greeting, and of one line in it.
+const MAX_GREETING_BYTES: u64 = 1 << 16;
+/// Small enough for the lowest cap.
+const COPY_BLOCK_BYTES: usize = 2048;
+const INSTALL: &str = "install the same version there, or run from a binary that \
+    scripts/build-portable has made for that kind of machine";
+
+/// The process that reaches `host`. Another user's, or another machine's, must still be greeted.
+pub fn spawn(host: &Host) -> Result<(Child, bool)> {
+    let is_plain = host.access == Access::Local && host.elevation.is_none();
+    let mut command = match is_plain {
+        true => Command::new(std::env::current_exe()?),
+        false => host.patient_shell()?,
+    };
+    // Its own group keeps Ctrl-C from it: the run ends the trial, and keeps the counts.
+    command.args(is_plain.then_some("half")).process_group(0).stdin(Stdio::piped());
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let program = command.get_program().display();
+    Ok((child.with_context(|| format!("cannot run {program}"))?, !is_plain))
+}
+
+/// Has the shell at the other end of `to` and `from` start a half. False if that shell has ended.
+pub fn greet(
+    host: &Host,
+    (to, from): (&mut ChildStdin, &mut BufReader<ChildStdout>),
+    cap: Option<Mbps>,
+) -> Result<bool> {
+    let path = std::env::current_exe()?;
+    let (version, bytes) = (quote(message::version()), path.metadata()?.len());
+    let script = match host.access {
+        Access::Ssh { .. } => {
+            format!("version={version} bytes={bytes}\n{}", include_str!("start.sh"))
+        }
+        _ => format!("echo '== ready'; exec {} half\n", quote(path.display())),
+    };
+    // As one command, none of it runs until the shell has read all of it.
+    let _ = to.write_all(format!("{{\n{script}}}\n").as_bytes());
+    for line in from.take(MAX_GREETING_BYTES).split(b'\n') {
+        match String::from_utf8_lossy(&line?).trim_end().strip_prefix("== ").unwrap_or_default() {
+            "ready" => return Ok(true),
+            "send" => copy(&std::fs::read(&path)?, to, cap),
+            "broken" => bail!("our binary was copied there, and does not run: {INSTALL}"),
+            other => {
+                if let Some(what) = other.strip_prefix("lacks ") {
+                    offer_copy(host, what, bytes)?;
+                    let _ = to.write_all(b"\n");
+                }
+            }
+        }
+    }
+    Ok(false)
+}
+
+/// `what` is the machine's system, and then the version that it has, if any.
+fn offer_copy(host: &Host, what: &str, bytes: u64) -> Result<()> {
+    let (system, found) = what.split_once(' ').unwrap_or((what, ""));
+    let has = match found.escape_debug().to_string().as_str() {
+        "" => "has no equilibrium that can be a half".to_owned(),
+        found => format!("has equilibrium {found}, and this is {}", message::version()),
+    };
+    let own = nix::sys::utsname::uname()?;
+    let own = format!("{}/{}", own.sysname().display(), own.machine().display());
+    ensure!(
+        system == own,
+        "it {has}. Our binary is for {own}, and cannot run on {}: {INSTALL}",
+        system.escape_debug()
+    );
+    let (label, megabytes) = (&host.label, bytes.div_ceil(1_000_000));
+    console::note(format_args!("{label} {has}: copying ours there for this run ({megabytes} MB)"));
+    Ok(())
+}
+
+/// SSH may use the path that is measured, so the copy keeps well under `cap`. If it fails, the
+/// shell has ended and says why.
+fn copy(binary: &[u8], to: &mut ChildStdin, cap: Option<Mbps>) {
+    let seconds = cap.map_or(0.0, |cap| COPY_BLOCK_BYTES as f64 * 8.0 / (cap.0 * 1e6 * 0.7));
+    let (gap, mut due) = (Duration::from_secs_f64(seconds), Instant::now());
+    for block in binary.chunks(COPY_BLOCK_BYTES) {
+        // No more than 5 ms are made up after a wait.
+        due = due.max(Instant::now() - Duration::from_millis(5)) + gap;
+        std::thread::sleep(due.saturating_duration_since(Instant::now()));
+        if to.write_all(block).is_err() {
+            return;
+        }
+    }
+}
