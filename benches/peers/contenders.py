@@ -29,6 +29,13 @@ class Ours:
     def counting(self, frame: int, seconds: float, flags: str = "", pps: int = FLAT_OUT) -> str:
         return self.trial(frame, pps, seconds, f"-r far --bridged {flags}")
 
+    def sockets(self, frame: int, seconds: float) -> str:
+        ends = f"--rx-host netns:far --to {FAR_ADDRESS} --queues 1 --cpus {SENDING_CPU}"
+        return (
+            f"{shlex.quote(self.binary)} trial --json {ends} -l 1000G -s {frame - HEADER_BYTES}"
+            f" --pps {FLAT_OUT // 2} --seconds {seconds}"
+        )
+
     def selftest(self, seconds: float, flags: str) -> str:
         ports = f"-t near -r far --cpus {SENDING_CPU}"
         return f"{shlex.quote(self.binary)} selftest --json {ports} --seconds {seconds} {flags}"
@@ -78,7 +85,7 @@ def pktgen(frame: int) -> str:
     return shlex.join([str(script), str(SENDING_CPU), str(frame), FAR_MAC])
 
 
-def iperf3(frame: int, pps: int | None = None) -> str:
+def iperf3(frame: int, pps: int | None = None, flat_out: str = "0") -> str:
     payload = frame - HEADER_BYTES
-    pacing = f"{pps * payload * 8} --pacing-timer {10**6 // pps}" if pps else "0"
+    pacing = f"{pps * payload * 8} --pacing-timer {10**6 // pps}" if pps else flat_out
     return f"{PINNED} iperf3 --client {FAR_ADDRESS} --udp --length {payload} -t 60 -b {pacing}"

@@ -125,6 +125,29 @@ class Bench:
                 f"Counting {frame}-byte frames from our fastest sender", entries, "testpmd"
             )
 
+    def sockets(self) -> None:
+        def ours(frame: int, count: str) -> float:
+            with rig.cable():
+                trial = json.loads(rig.run(self.ours.sockets(frame, self.seconds)))
+            return float(trial[count] / trial["seconds"])
+
+        def iperf3(frame: int, count: str, settings: str) -> float:
+            line = contenders.iperf3(frame, flat_out=settings) + " --json --window 4M -t 1"
+            with rig.cable(), rig.running(contenders.IPERF3_SERVER, "/run/server.log"):
+                time.sleep(0.3)
+                total = json.loads(rig.run(line))["end"][f"sum_{count}"]
+            return float(total["bytes"] / (frame - contenders.HEADER_BYTES) / total["seconds"])
+
+        for frame in (60, 542, 1442):
+            for count in ("sent", "received"):
+                entries: dict[str, Callable[[], float]] = {
+                    "ours": partial(ours, frame, count),
+                    "iperf3": partial(iperf3, frame, count, "0"),
+                    "iperf3, in bursts": partial(iperf3, frame, count, "0/1000"),
+                }
+                title = f"{frame}-byte frames {count} through UDP sockets, from one core"
+                self.compare(title, entries, "iperf3, in bursts")
+
     def esp(self) -> None:
         def counted(flags: str) -> list[float]:
             with rig.cable(far_is_here=True):
@@ -233,6 +256,7 @@ class Bench:
 
 def main() -> None:
     sections = ["transmit", "receive", "esp", "scale", "accuracy", "limit", "pacing", "memory"]
+    sections.append("sockets")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", required=True)
     parser.add_argument("--rounds", type=int, default=5)

@@ -81,7 +81,7 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
 }
 
 /// Says that `test` did not run. The test harness does not capture a direct write.
-fn announce_skip(test: &str, reason: &str) {
+pub fn announce_skip(test: &str, reason: &str) {
     let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {reason}");
 }
 
