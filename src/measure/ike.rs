@@ -58,6 +58,9 @@ pub trait TunnelMeasurer: Sync {
     /// Deletes all tunnels.
     fn hang_up(&self) -> Result<()>;
 
+    /// Sends no request for a while.
+    fn rest(&self, duration: Duration);
+
     /// How many IKE daemons share the tunnels.
     fn daemons(&self) -> usize;
 

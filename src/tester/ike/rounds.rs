@@ -181,6 +181,10 @@ impl TunnelMeasurer for Caller {
         self.dialer.hang_up()
     }
 
+    fn rest(&self, duration: Duration) {
+        crate::support::interrupt::sleep(duration);
+    }
+
     fn daemons(&self) -> usize {
         self.dialer.daemons().len()
     }
