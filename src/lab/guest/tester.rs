@@ -39,11 +39,7 @@ pub fn start(shape: &Shape, image: &Image, tunnel: &str) -> Result<Guest> {
 fn with_libraries(program: &Path) -> Result<Vec<GuestFile>> {
     // The loader takes the program's name, since a process is named after what the kernel ran.
     let (loader, copy) = (format!("{HOME}/lib/equilibrium"), format!("{HOME}/equilibrium"));
-    let command = format!("#!/bin/sh\nexec /{loader} --library-path /{HOME}/lib /{copy} \"$@\"\n");
-    let mut files = vec![
-        GuestFile::new(COMMAND, 0o755, command),
-        GuestFile::new(&copy, 0o755, fs::read(program)?),
-    ];
+    let mut files = vec![GuestFile::new(&copy, 0o755, fs::read(program)?)];
     for line in tool::output(LDD.command().arg(program))?.lines() {
         let found = line.rsplit_once(" (").map_or("", |(found, _address)| found.trim());
         let (path, source) = match found.split_once(" => ") {
@@ -56,5 +52,10 @@ fn with_libraries(program: &Path) -> Result<Vec<GuestFile>> {
         };
         files.push(GuestFile::new(&path, 0o755, fs::read(source)?));
     }
+    // A static binary has no loader.
+    let through = format!("/{loader} --library-path /{HOME}/lib ");
+    let through = if files.len() > 1 { &through } else { "" };
+    let command = format!("#!/bin/sh\nEQUILIBRIUM_HALF=/{COMMAND} exec {through}/{copy} \"$@\"\n");
+    files.push(GuestFile::new(COMMAND, 0o755, command));
     Ok(files)
 }

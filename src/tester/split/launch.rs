@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -20,11 +21,16 @@ const COPY_BLOCK_BYTES: usize = 2048;
 const INSTALL: &str = "install the same version there, or run from a binary that \
     scripts/build-portable has made for that kind of machine";
 
+/// The binary that halves run, and that is copied.
+fn program() -> std::io::Result<PathBuf> {
+    std::env::var_os("EQUILIBRIUM_HALF").map_or_else(std::env::current_exe, |it| Ok(it.into()))
+}
+
 /// The process that reaches `host`. Another user's, or another machine's, must still be greeted.
 pub fn spawn(host: &Host) -> Result<(Child, bool)> {
     let is_plain = host.access == Access::Local && host.elevation.is_none();
     let mut command = match is_plain {
-        true => Command::new(std::env::current_exe()?),
+        true => Command::new(program()?),
         false => host.patient_shell()?,
     };
     // Its own group keeps Ctrl-C from it: the run ends the trial, and keeps the counts.
@@ -40,8 +46,8 @@ pub fn greet(
     (to, from): (&mut ChildStdin, &mut BufReader<ChildStdout>),
     cap: Option<Mbps>,
 ) -> Result<bool> {
-    let path = std::env::current_exe()?;
-    let (version, bytes) = (quote(message::version()), path.metadata()?.len());
+    let path = program()?;
+    let (version, bytes) = (quote(message::version()), path.metadata().context(path.display().to_string())?.len());
     let script = match host.access {
         Access::Ssh { .. } => {
             format!("version={version} bytes={bytes}\n{}", include_str!("start.sh"))
