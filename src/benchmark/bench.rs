@@ -170,6 +170,22 @@ impl<'a> Bench<'a> {
         self.measurer.late_frames(wait)
     }
 
+    /// Runs a full trial at `load` under the DUT's profiler. Its readings stay out of the verdict.
+    pub fn profile(&mut self, load: Pps) -> Result<(), Halt> {
+        let witness = self.witness.as_mut().ok_or(anyhow!("that takes a plan or --observe"))?;
+        let (request, known) = (Request::new(load, self.settings.trial), witness.trials.len());
+        // A reading between the profiler's start and the trial would show in the profile.
+        witness.before(&request)?;
+        let profiler = witness.start_profiler(request.duration)?;
+        self.trial(&request, Purpose::Profile, self.settings.tolerance)?;
+        let profile = profiler.finish();
+        if let Some(witness) = &mut self.witness {
+            witness.trials.truncate(known);
+            witness.profile = Some(profile?);
+        }
+        Ok(())
+    }
+
     pub fn compare_tcp(&mut self) -> Result<Vec<TcpTransfer>> {
         self.measurer.compare_tcp(self.settings.trial)
     }

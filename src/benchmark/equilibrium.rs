@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
+use super::advice::{self, Occasion};
 use super::bench::{Attempt, Bench, Halt, Keep, Record, Rig};
 use super::search::Rules;
 use super::verdict::{self, Fault, Testimony, Verdict, percent, warnings};
@@ -89,6 +90,12 @@ pub fn run(
                 (conclude(&bench, &Findings::default(), Some(halt.reason())), Err(halt));
         }
     }
+    if let (Some(rate), Ok(()), true) = (result.equilibrium, &ending, settings.profiles)
+        && let Err(halt) = bench.profile(rate.pps)
+    {
+        bench.warn(format!("The DUT was not profiled: {}.", halt.reason()));
+    }
+    let (flows, is_real) = (bench.setup().flows, bench.setup().engine != "simulated");
     if ending.is_ok() {
         match bench.compare_tcp() {
             Ok(transfers) => result.tcp = transfers,
@@ -99,6 +106,12 @@ pub fn run(
     let (has_begun, Record { trials, warnings, evidence, ike, halt }) =
         (record.has_begun(), record);
     result.reason = halt.as_ref().map(Halt::reason);
+    if is_real && result.equilibrium.is_some() {
+        let (limited_by, cipher) = (Some(result.limited_by), result.cipher);
+        let trial = evidence.as_ref().and_then(|seen| trials.get(seen.trial?));
+        result.advice =
+            advice::give(evidence.as_ref(), &Occasion { limited_by, trial, flows, cipher });
+    }
     Attempt {
         data: has_begun.then_some(SearchResult { trials, warnings, evidence, ike, ..result }),
         halt,
@@ -171,7 +184,7 @@ fn conclude(bench: &Bench, found: &Findings, stopped: Option<String>) -> SearchR
     SearchResult {
         search: settings.search,
         cipher: path.tunnel.cipher,
-        tunnel_ceiling: path.tunnel.cipher.map(|cipher| throughput(path.ceiling(cipher))),
+        tunnel_ceiling: path.known_ceiling().map(|(_, ceiling)| throughput(ceiling)),
         maximum_seen: throughput(found.maximum),
         equilibrium: estimate.map(throughput),
         reason: reason.filter(|_| estimate.is_none()),

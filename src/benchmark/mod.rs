@@ -1,8 +1,10 @@
 //! Which trial is next, and what the trials mean: strategies that drive a
 //! [`Measurer`](crate::measure::Measurer), and the verdict.
 
+pub mod advice;
 mod bench;
 mod classic;
+pub mod cost;
 pub mod dut_counters;
 pub mod equilibrium;
 mod fast;
@@ -17,6 +19,7 @@ pub mod steady;
 #[cfg(test)]
 mod tests;
 mod transcript;
+pub mod tune;
 pub mod tunnels;
 pub mod verdict;
 pub mod witness;

@@ -48,6 +48,9 @@ pub struct Settings {
     pub patience: Duration,
     /// The shares of the equilibrium at which to measure delay afterwards.
     pub latency_shares: Vec<f64>,
+    /// Whether to profile the DUT afterwards.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) profiles: bool,
 }
 
 fn rate_as_text<S: Serializer>(rate: &Option<Rate>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -75,6 +78,7 @@ impl Default for Settings {
             hint: None,
             patience: Duration::from_secs(40),
             latency_shares: Vec::new(),
+            profiles: false,
         }
     }
 }
@@ -194,6 +198,7 @@ impl Settings {
             }
             SearchKind::Classic => (self.trial + PAUSE) * 7,
         };
-        trials.min(self.time_budget()) + (self.trial + PAUSE) * self.latency_shares.len() as u32
+        let afterwards = self.latency_shares.len() as u32 + u32::from(self.profiles);
+        trials.min(self.time_budget()) + (self.trial + PAUSE) * afterwards
     }
 }

@@ -6,7 +6,7 @@ use anyhow::anyhow;
 
 use super::bench::{Attempt, Bench, Halt, Keep, Record, Rig};
 use super::verdict::{self, Fault, warnings};
-use super::{Event, Settings};
+use super::{Event, Settings, advice};
 use crate::measure::{Outcome, Request, Setup, TesterFaults};
 use crate::result::soak::{Course, MAX_EPISODES, SoakResult};
 use crate::result::trial::TrialResult;
@@ -35,6 +35,7 @@ pub fn trial(
         warnings: Vec::new(),
         ike: setup.ike.clone(),
         evidence: None,
+        advice: Vec::new(),
     };
     let mut recorder = |_: &[TrialRecord], running: Option<&Outcome>| {
         if let Some(so_far) = running {
@@ -63,7 +64,9 @@ pub fn trial(
     bench.trials.retain(|trial| trial.purpose == Purpose::Full);
     let Record { mut trials, warnings, evidence, ike, halt } = bench.finish(ending);
     let reason = halt.as_ref().map(Halt::reason);
+    let advice = advice::after_trials(evidence.as_ref(), &trials, setup.flows, settings);
     let data = trials.pop().map(|record| TrialResult {
+        advice,
         reason,
         warnings,
         evidence,
@@ -100,6 +103,7 @@ pub fn soak(
             .collect(),
         ike: setup.ike.clone(),
         evidence: None,
+        advice: Vec::new(),
     };
     let mut recorder = |trials: &[TrialRecord], running: Option<&Outcome>| {
         if let Some(so_far) = running {
@@ -123,7 +127,9 @@ pub fn soak(
     let (has_begun, Record { trials, warnings, evidence, ike, halt }) =
         (record.has_begun(), record);
     let reason = halt.as_ref().map(Halt::reason);
-    let data = SoakResult { reason, warnings, evidence, ike, ..result(trials, outcome.as_ref()) };
+    let advice = advice::after_trials(evidence.as_ref(), &trials, setup.flows, settings);
+    let data =
+        SoakResult { advice, reason, warnings, evidence, ike, ..result(trials, outcome.as_ref()) };
     Attempt { data: has_begun.then_some(data), halt }
 }
 

@@ -2,20 +2,22 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::verdict::gateways::{self, TrialReadings};
 use crate::gateway::deploy::Deployment;
 use crate::gateway::readings::Observer;
 use crate::gateway::readings::activity::Activity;
+use crate::gateway::readings::profiler::Profiler;
 use crate::gateway::readings::rekeys::RekeyWatch;
 use crate::gateway::readings::snapshot::Snapshot;
-use crate::gateway::{Os, Site, Vpn};
+use crate::gateway::{Os, Role, Site, Vpn};
 use crate::measure::ike::Rekeys;
 use crate::measure::{Outcome, Request};
 use crate::remote::{Access, on_each};
 use crate::result::TrialRecord;
-use crate::result::evidence::{Encryption, Evidence};
+use crate::result::evidence::{Encryption, Evidence, GatewayEvidence};
+use crate::result::profile::Profile;
 
 /// Counts from a port's counters include stray frames, which no SA carried.
 const INEXACT_SLACK: f64 = 0.05;
@@ -34,6 +36,7 @@ pub struct Witness<'a> {
     latest: Option<Vec<Snapshot>>,
     pub trials: Vec<TrialReadings>,
     renewals: u32,
+    pub profile: Option<Profile>,
     /// Whether frames went in clear, which voids the trials before too.
     pub saw_leak: bool,
 }
@@ -42,7 +45,12 @@ impl<'a> Witness<'a> {
     /// `deployment` is there if we set up any of `site`.
     pub fn new(site: &Site, deployment: Option<&'a mut Deployment>) -> Result<Self> {
         let observers = Observer::all(deployment.as_ref().map_or(site, |applied| applied.site()))?;
-        let has_sas = site.tunnel.vpn == Vpn::Ipsec && !observers.is_empty();
+        let is_ours = |it: &Observer| !site.gateway(it.role).is_observed();
+        let has_sas = match site.tunnel.vpn {
+            Vpn::Ipsec => !observers.is_empty(),
+            Vpn::Wireguard => observers.iter().any(is_ours),
+            Vpn::Clear | Vpn::Hooks => false,
+        };
         let encryption = match site.tunnel.vpn {
             _ if has_sas => Encryption::Verified,
             Vpn::Clear => Encryption::Clear,
@@ -53,7 +61,7 @@ impl<'a> Witness<'a> {
             let gateway = site.gateway(it.role);
             it.os == Os::Linux && (gateway.backend.uses_ike() || gateway.is_observed())
         };
-        let may_rekey = has_sas && observers.first().is_some_and(has_daemon);
+        let may_rekey = site.tunnel.vpn == Vpn::Ipsec && observers.first().is_some_and(has_daemon);
         Ok(Self {
             deployment,
             observers,
@@ -63,6 +71,7 @@ impl<'a> Witness<'a> {
             latest,
             trials,
             renewals,
+            profile: None,
             saw_leak,
         })
     }
@@ -100,6 +109,13 @@ impl<'a> Witness<'a> {
             self.latest = Some(on_each(&self.observers, Observer::snapshot)?);
         }
         Ok(())
+    }
+
+    /// Starts the DUT's profiler for a trial of this length.
+    pub fn start_profiler(&self, duration: Duration) -> Result<Profiler> {
+        let dut = self.observers.iter().find(|it| it.role == Role::Dut);
+        let dut = dut.context("the DUT cannot be read")?;
+        Profiler::start(&dut.host, dut.os, duration)
     }
 
     /// Begins to watch the first gateway for rekeys, if it can have any and can tell.
@@ -148,7 +164,14 @@ impl<'a> Witness<'a> {
         let gateways = on_each(&self.observers, |observer| {
             let activity = limit.and_then(|trial| trial.of(observer.role)).cloned();
             let errors = gateways::errors(&self.trials, observer.role);
-            observer.evidence(&Activity { errors, ..activity.unwrap_or_default() })
+            let ring_drops = gateways::ring_drops(&self.trials, observer.role);
+            let seen = observer.evidence(&Activity {
+                errors,
+                ring_drops,
+                ..activity.unwrap_or_default()
+            })?;
+            let profile = self.profile.clone().filter(|_| observer.role == Role::Dut);
+            Ok(GatewayEvidence { profile, ..seen })
         })?;
         let carried = self.trials.iter().any(|trial| trial.outcome.received > 0);
         let encryption = match self.encryption {
@@ -168,7 +191,17 @@ impl<'a> Witness<'a> {
             warnings.extend(gateway.error_warning(observer.role.label()));
         }
         warnings.extend(limit.into_iter().flat_map(gateways::uneven_queues));
-        Ok((Evidence { encryption, trial, renewals: self.renewals, gateways }, warnings))
+        let idle_settings = match self.deployment.as_ref().filter(|_| carried) {
+            Some(deployment) => deployment.idle_settings()?,
+            None => Vec::new(),
+        };
+        warnings.extend(
+            idle_settings
+                .iter()
+                .map(|key| format!("The setting {key} was made, but the traffic did not use it.")),
+        );
+        let renewals = self.renewals;
+        Ok((Evidence { encryption, trial, renewals, idle_settings, gateways }, warnings))
     }
 
     /// Why a gateway that is only observed gave no proof.

@@ -120,6 +120,9 @@ pub struct ShapeArgs {
     /// Memory of each guest gateway
     #[arg(long, value_name = "MIB", default_value_t = 512, value_parser = value_parser!(u16).range(256..))]
     memory: u16,
+    /// Give emulated gateways the instructions for AES
+    #[arg(long)]
+    aes: bool,
     /// Run the gateways in guests with: debian-12, newest or busybox [default: debian-12]
     #[arg(long, value_name = "NAME")]
     software: Option<Software>,
@@ -166,8 +169,20 @@ impl ShapeArgs {
             (form, _) => form,
         };
         let (software, tester) = (self.software.unwrap_or_default(), self.tester());
-        let Self { queues, cpus, memory: memory_mib, peer, ike, .. } = *self;
-        Ok(Shape { form, cipher, limit, queues, cpus, memory_mib, software, tester, peer, ike })
+        let Self { queues, cpus, memory: memory_mib, aes, peer, ike, .. } = *self;
+        Ok(Shape {
+            form,
+            cipher,
+            limit,
+            queues,
+            cpus,
+            memory_mib,
+            aes,
+            software,
+            tester,
+            peer,
+            ike,
+        })
     }
 
     fn tester(&self) -> Option<GuestTester> {

@@ -21,6 +21,7 @@ mod selftest;
 mod soak;
 mod sweep;
 mod trial;
+mod tune;
 mod tunnels;
 
 use std::process::ExitCode;
@@ -74,6 +75,7 @@ enum Command {
     Compare(compare::CompareArgs),
     Hosts(hosts::HostsArgs),
     Tunnels(tunnels::TunnelsArgs),
+    Tune(tune::TuneArgs),
     #[command(hide = true)]
     Manual(manual::ManualArgs),
     #[command(hide = true)]
@@ -107,6 +109,7 @@ fn run(cli: Cli) -> Result<Exit> {
         Some(Command::Compare(args)) => compare::run(args),
         Some(Command::Hosts(args)) => hosts::run(args),
         Some(Command::Tunnels(args)) => tunnels::run(args),
+        Some(Command::Tune(args)) => tune::run(args),
         Some(Command::Manual(args)) => manual::run(args),
         Some(Command::Half(args)) => Ok(half::run(&args)),
     }

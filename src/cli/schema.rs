@@ -14,6 +14,7 @@ use crate::result::soak::SoakResult;
 use crate::result::stamp::Stamped;
 use crate::result::store::{Manifest, Measurement, Point};
 use crate::result::trial::TrialResult;
+use crate::result::tune::{TunePoint, TuneResult};
 use crate::result::tunnels::{TunnelResult, TunnelResults};
 
 /// What `lab list --json` prints.
@@ -39,6 +40,7 @@ pub fn of_all() -> Value {
         Point<Rfc2544Result>,
         Point<SelfTest>,
         Point<TunnelResult>,
+        Point<TunePoint>,
         Stamped<SearchResult>,
         Stamped<HostsResults>,
         Stamped<TrialResult>,
@@ -46,6 +48,7 @@ pub fn of_all() -> Value {
         Stamped<Rfc2544Result>,
         Stamped<SelfTest>,
         Stamped<TunnelResults>,
+        Stamped<TuneResult>,
         Stamped<Summary>,
         Stamped<Comparison>,
         Stamped<Diagnosis>,

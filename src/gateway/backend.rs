@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use anyhow::{Context, Result};
 
 use super::end::End;
-use super::linux::{libreswan, strongswan, xfrm};
+use super::linux::{libreswan, strongswan, wireguard, xfrm};
 use super::platform::Platform;
-use super::{Backend, InstalledSa, Keys, Survey, freebsd, installed, survey};
+use super::{Backend, InstalledSa, Keys, Survey, Vpn, freebsd, installed, survey};
 use crate::remote::{Access, BULK_LIMIT, Change, Host, Sections};
 
 /// Each file's path from the root, and its text.
@@ -30,7 +30,8 @@ pub trait VpnKind {
         None
     }
 
-    /// Lines that go before a list of SAs, so that it has all of `end`'s even if it is cut short.
+    /// Lines that go before a list of SAs, so that it has all of `end`'s even if it is cut short, or
+    /// that print the counters which stand in for them.
     fn name_sas(&self, _: &End) -> String {
         String::new()
     }
@@ -71,6 +72,7 @@ impl VpnKind for NoSas {
 impl End<'_> {
     pub(super) fn kind(&self) -> &'static dyn VpnKind {
         match self.gateway.backend {
+            _ if self.tunnel.vpn == Vpn::Wireguard => &wireguard::Wireguard,
             _ if !self.has_sas() => &NoSas,
             Backend::Xfrm => &xfrm::Xfrm,
             Backend::Libreswan => &libreswan::Libreswan,
@@ -79,7 +81,7 @@ impl End<'_> {
         }
     }
 
-    fn platform(&self) -> &'static dyn Platform {
+    pub(super) fn platform(&self) -> &'static dyn Platform {
         self.gateway.backend.os().platform()
     }
 

@@ -6,9 +6,10 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::readings::firewall::{self, Passage, Refusal};
 use super::sequence::SequenceBudget;
+use super::tuning::knobs::{self, Knob};
 use super::{Backend, End, Keys, Role, SaAddresses, Site, Survey, peer, tuning};
 use crate::gateway;
-use crate::remote::{BULK_LIMIT, Change, Host, journal};
+use crate::remote::{BULK_LIMIT, Change, Host, Sections, journal};
 use crate::support::{console, interrupt};
 use crate::wire::peer::Keyring;
 
@@ -35,7 +36,35 @@ pub struct Deployment {
     keys: Keys,
     /// Where the tester finds the SAs, if it is their far end.
     keyring: Option<Keyring>,
+    proofs: Vec<(Knob, String)>,
     restore_on_drop: bool,
+}
+
+/// What one gateway gets before its pinning, and after it.
+struct Workload {
+    role: Role,
+    before: Vec<Change>,
+    after: Vec<Change>,
+    /// The commands that show that traffic has used a setting.
+    proofs: Vec<(Knob, String)>,
+}
+
+impl Workload {
+    fn of(
+        end: &End,
+        host: &Host,
+        survey: &Survey,
+        keys: &Keys,
+        options: ApplyOptions,
+    ) -> Result<Self> {
+        let (mut before, mut after, mut proofs) = (Vec::new(), Vec::new(), Vec::new());
+        for (knob, tweak) in knobs::tweaks(end, host)? {
+            if tweak.is_early { &mut before } else { &mut after }.extend(tweak.changes);
+            proofs.extend(tweak.proof.map(|proof| (knob, proof)));
+        }
+        before.extend(end.changes(survey, keys, options.flush)?);
+        Ok(Self { role: end.role, before, after, proofs })
+    }
 }
 
 impl Deployment {
@@ -45,13 +74,14 @@ impl Deployment {
         let (site, surveys) = survey(site)?;
         let keys = Keys::draw(&site.tunnel)?;
         // Nothing is touched until neither gateway gives a reason to refuse.
-        let changes = on_each(&site, |end, _| {
-            end.changes(end.role.pick(surveys.each_ref()), &keys, options.flush)
+        let work = on_each(&site, |end, host| {
+            Workload::of(end, host, end.role.pick(surveys.each_ref()), &keys, options)
         })?;
-        match set_up(&site, &keys, changes) {
+        match set_up(&site, &keys, &work) {
             Ok(done) => {
                 let (sequence, keyring) = Default::default();
-                Ok(Self { site, done, sequence, keys, keyring, restore_on_drop: true })
+                let proofs = work.into_iter().flat_map(|it| it.proofs).collect();
+                Ok(Self { site, done, sequence, keys, keyring, proofs, restore_on_drop: true })
             }
             Err(fault) => Err(match restore(&site) {
                 Ok(_) => anyhow!("{fault:#}; all changes were rolled back"),
@@ -89,6 +119,16 @@ impl Deployment {
             self.keyring.take().map_or(Ok(()), |keyring| self.share_sas(keyring))?;
         }
         Ok(spent)
+    }
+
+    /// The keys of `[tuning]` that the traffic so far has not used.
+    pub fn idle_settings(&self) -> Result<Vec<String>> {
+        let Some(host) = self.site.host(Role::Dut).filter(|_| !self.proofs.is_empty()) else {
+            return Ok(Vec::new());
+        };
+        let script = self.proofs.iter().map(|(knob, proof)| format!("{proof} || echo {knob}\n"));
+        let printed = host.run(&format!("echo '== idle'\n{}", String::from_iter(script)))?;
+        Ok(Sections::split(&printed).lines("idle").iter().map(|&key| key.to_owned()).collect())
     }
 
     /// Leaves the plan in force.
@@ -135,10 +175,10 @@ pub fn preview(site: &Site, options: ApplyOptions) -> Result<Steps<Change>> {
             ));
             survey.forget_ipsec();
         }
-        changes.extend(end.changes(&survey, &keys, options.flush)?);
-        for round in PINNING_ROUNDS {
-            changes.extend(pinning(end, host, round)?);
-        }
+        let work = Workload::of(end, host, &survey, &keys, options)?;
+        changes.extend(work.before);
+        changes.extend(pinning_changes(end, host)?);
+        changes.extend(work.after);
         changes.extend(
             end.initiate()
                 .filter(|_| end.role == Role::Dut)
@@ -212,20 +252,20 @@ pub fn survey(site: &Site) -> Result<(Site, [Survey; 2])> {
     Ok((site, surveys))
 }
 
-fn set_up(site: &Site, keys: &Keys, changes: Vec<Vec<Change>>) -> Result<Steps<String>> {
+fn set_up(site: &Site, keys: &Keys, work: &[Workload]) -> Result<Steps<String>> {
     let apply = |host: &Host, changes: &[Change]| -> Result<Vec<String>> {
         interrupt::check()?;
         journal::apply(host, changes)?;
         Ok(changes.iter().map(|change| change.description.clone()).collect())
     };
-    let changes: Vec<_> = site.hosts().into_iter().map(|(role, _)| role).zip(changes).collect();
     let mut done = on_each(site, |end, host| {
         let mut done = Vec::new();
-        for (_, changes) in changes.iter().filter(|(role, _)| *role == end.role) {
-            done.extend(apply(host, changes)?);
-        }
-        for round in PINNING_ROUNDS {
-            done.extend(apply(host, &pinning(end, host, round)?)?);
+        for work in work.iter().filter(|it| it.role == end.role) {
+            done.extend(apply(host, &work.before)?);
+            for round in PINNING_ROUNDS {
+                done.extend(apply(host, &pinning(end, host, round)?)?);
+            }
+            done.extend(apply(host, &work.after)?);
         }
         done.extend(apply(host, site.hooks.of(end.role).change(site, end.role, keys).as_slice())?);
         Ok((host.label.clone(), done))
@@ -246,6 +286,11 @@ const PINNING_ROUNDS: [PinningRound; 2] = [tuning::queue_changes, tuning::affini
 fn pinning(end: &End, host: &Host, round: PinningRound) -> Result<Vec<Change>> {
     let changes = |pinning| round(host, end.gateway.backend.os(), &end.interfaces(), pinning);
     end.site.pinning.as_ref().map_or(Ok(Vec::new()), changes)
+}
+
+/// What pins the gateway as it is now. More queues would bring more interrupts.
+pub fn pinning_changes(end: &End, host: &Host) -> Result<Vec<Change>> {
+    Ok([pinning(end, host, PINNING_ROUNDS[0])?, pinning(end, host, PINNING_ROUNDS[1])?].concat())
 }
 
 /// Has one end start IKE, if the SAs come from it.

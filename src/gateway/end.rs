@@ -38,7 +38,7 @@ pub struct Sa {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NextHop {
     Via(IpAddr),
-    /// The IPsec interface of a route-based tunnel.
+    /// The interface of a route-based tunnel, or WireGuard's.
     Tunnel,
     /// The gateway itself: one route in place of thousands of addresses.
     Local,
@@ -171,7 +171,7 @@ impl<'a> End<'a> {
             // A real LAN stays on its link, where the tester answers for its sources.
             let is_lan = self.site.dialled().is_some() && own.clear.contains(&own.network);
             routes.extend((!is_lan).then_some((own.network, NextHop::Via(own.tester))));
-            if self.is_route_based() {
+            if self.is_route_based() || self.tunnel.vpn == Vpn::Wireguard {
                 routes.push((peer.network, NextHop::Tunnel));
             } else if self.tunnel.vpn != Vpn::Hooks {
                 routes.push((peer.network, NextHop::Via(peer.tunnel.addr())));

@@ -6,6 +6,7 @@ use super::backend::ConfFiles;
 use super::readings::firewall::Refusal;
 use super::readings::snapshot::{CpuSeconds, Snapshot};
 use super::tuning::Tunable;
+use super::tuning::knobs::{Knob, Tweak};
 use super::{End, Os, Survey, freebsd, linux};
 use crate::remote::{Change, Sections};
 
@@ -26,6 +27,9 @@ pub trait Platform {
     /// Reads the section `name`, which [`Commands::cpu_times`] printed.
     fn parse_cpu_times(&self, sections: &Sections, name: &str) -> Option<CpuSeconds>;
     fn parse_tuning(&self, sections: &Sections) -> Result<Box<dyn Tunable>>;
+
+    /// What makes one key of `[tuning]` true, or else why this gateway cannot take it.
+    fn tweak(&self, knob: Knob, end: &End, abilities: &Sections) -> Result<Tweak>;
 
     /// None if its firewalls are not read.
     fn firewall(&self) -> Option<FirewallReader> {
@@ -55,6 +59,10 @@ pub struct Commands {
     pub queues: &'static str,
     /// Prints the cores, and the queues and interrupts of the ports `$@`.
     pub tuning: &'static str,
+    /// Prints `== started`, samples all CPUs for `$seconds`, and prints the count of each function.
+    pub profile: &'static str,
+    /// Prints what decides which keys of `[tuning]` it can take, for the ports `$@`.
+    pub abilities: &'static str,
     /// Prints the bytes of memory that are in use.
     pub memory: &'static str,
     /// Prints each TCP port that is listened on, between spaces.

@@ -9,6 +9,7 @@ use super::hooks::Hooks;
 use super::ike::{IkeIdentity, IkePlan};
 use super::section::Addresses;
 use super::tuning::PinningPlan;
+use super::tuning::knobs::TuningPlan;
 use super::{Gateway, Mode, Role, SaAddresses, TunnelPlan, Vpn, spread};
 use crate::remote::Host;
 use crate::units::Family;
@@ -26,6 +27,7 @@ pub struct Site {
     pub tunnel: TunnelPlan,
     pub hooks: Hooks,
     pub pinning: Option<PinningPlan>,
+    pub tuning: TuningPlan,
     /// Whether the tester stands in for the reference endpoint.
     pub peer: bool,
     pub ike: Option<IkePlan>,

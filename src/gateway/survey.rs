@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use super::end::{End, NextHop};
 use super::freebsd::FreeBsdSurvey;
 use super::installed::Installed;
-use super::linux::LinuxSurvey;
+use super::linux::{LinuxSurvey, wireguard};
 use super::platform::Platform;
 use super::{Gateway, Mode, Role, Site};
 use crate::remote::Sections;
@@ -104,7 +104,7 @@ impl Survey {
     pub fn forget_ipsec(&mut self) {
         self.ipsec = Installed::default();
         self.linux = LinuxSurvey::default();
-        self.ports.retain(|name, _| !name.starts_with("ipsec"));
+        self.ports.retain(|name, _| !name.starts_with("ipsec") && name != wireguard::INTERFACE);
     }
 
     fn port_of(&self, address: IpAddr) -> Option<&str> {

@@ -14,7 +14,8 @@ named_choices!(
         Ipsec = "ipsec",
         /// The same addresses and routes with no SAs: a baseline.
         Clear = "clear",
-        /// Whatever the plan's hooks set up, such as WireGuard.
+        Wireguard = "wireguard",
+        /// Whatever the plan's hooks set up, such as OpenVPN.
         Hooks = "hooks",
     }
 );

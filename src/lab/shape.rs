@@ -142,6 +142,9 @@ pub struct Shape {
     pub cpus: u8,
     /// Of each guest gateway.
     pub memory_mib: u16,
+    /// Whether emulated gateways have AES-NI.
+    #[serde(default)]
+    pub aes: bool,
     #[serde(default)]
     pub software: Software,
     /// None if the tester runs on this machine's kernel.

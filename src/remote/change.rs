@@ -17,6 +17,8 @@ pub struct Change {
     /// It holds no keys.
     pub undo: String,
     pub advice: Advice,
+    /// Whether it may cut our own login off. The machine then undoes it after a while.
+    pub resets_link: bool,
 }
 
 impl Change {
@@ -26,11 +28,21 @@ impl Change {
         undo: impl Into<String>,
     ) -> Self {
         let description = description.into().replace(char::is_control, " ");
-        Self { description, commands: commands.into(), undo: undo.into(), advice: &[] }
+        Self {
+            description,
+            commands: commands.into(),
+            undo: undo.into(),
+            advice: &[],
+            resets_link: false,
+        }
     }
 
     pub fn advising(self, advice: Advice) -> Self {
         Self { advice, ..self }
+    }
+
+    pub fn resetting_link(self) -> Self {
+        Self { resets_link: true, ..self }
     }
 
     /// A step that is never taken back, and so is not recorded.

@@ -27,6 +27,17 @@ save() {
     printf '%s\n' "$1" > "$journal/$step.undo" || { rm -f "$journal/$step.undo"; exit 1; }
 }
 "#;
+/// Follows `save`. Unless the mark is removed in time, the machine undoes that step by itself.
+const ARM: &str = r#": > "$journal/$step.armed"
+(
+    trap '' HUP TERM; trap - EXIT
+    undo_file=$journal/$step.undo
+    while [ -e "$journal/$step.armed" ] && [ $((patience -= 1)) -ge 0 ]; do sleep 1; done
+    mv "$journal/$step.armed" "$journal/$step.fired" && (. "$undo_file") && : > "$undo_file"
+) </dev/null >/dev/null 2>&1 &
+"#;
+/// Longer than a link and a switch's spanning tree take to come back.
+const ROLL_BACK_SECONDS: u32 = 75;
 /// Version 0.1 recorded a libreswan command that fails, from libreswan 5 on, if the connections
 /// are gone already.
 const FOR_OLD_RECORDS: &str = r#"ipsec() { command ipsec "$@" || [ $? = 21 ]; }"#;
@@ -34,13 +45,38 @@ const FOR_OLD_RECORDS: &str = r#"ipsec() { command ipsec "$@" || [ $? = 21 ]; }"
 /// Makes `changes` in order, after any that are already recorded. Stops at the first that fails,
 /// and leaves the rolling back to [`restore`].
 pub fn apply(host: &Host, changes: &[Change]) -> Result<()> {
-    if changes.is_empty() {
-        return Ok(());
+    for changes in changes.split_inclusive(|change| change.resets_link) {
+        make(host, changes, ROLL_BACK_SECONDS)?;
+        if changes.iter().any(|change| change.resets_link) {
+            disarm(host)?;
+        }
     }
+    Ok(())
+}
+
+/// Shows the machine that we can still reach it.
+fn disarm(host: &Host) -> Result<()> {
+    let script = format!(
+        "cd {}\nrm -f ./*.armed\nfor file in ./*.fired; do if [ -e \"$file\" ]; then echo fired; fi; done",
+        folder(host)
+    );
+    if host.run(&script)?.contains("fired") {
+        bail!(
+            "{} could not be reached after a change that resets a link, and has undone it",
+            host.label
+        );
+    }
+    Ok(())
+}
+
+fn make(host: &Host, changes: &[Change], patience: u32) -> Result<()> {
     let mut script = format!("mkdir -p -m 700 {}\n{}{SAVE}", folder(host), lock(host));
-    for Change { description, commands, undo, .. } in changes {
+    for Change { description, commands, undo, resets_link, .. } in changes {
         if !undo.is_empty() {
             writeln!(script, "save {}", quote(format!("# {description}\n{undo}")))?;
+        }
+        if *resets_link {
+            write!(script, "patience={patience}\n{ARM}")?;
         }
         writeln!(script, "printf '%s\\n' {}", quote(format!("{MARK}{description}")))?;
         writeln!(script, "(\n:\n{commands}\n) >&2")?;
@@ -195,5 +231,23 @@ mod tests {
         assert!(restore(&host).unwrap_err().to_string().contains("could not undo \"stick\""));
         assert_eq!(fs::read_to_string(&file).unwrap(), "0\n");
         assert_eq!(recorded(&host).unwrap(), ["stick"]);
+    }
+
+    #[test]
+    fn a_change_that_cuts_the_login_off_undoes_itself_and_one_that_does_not_stays() {
+        let folder = tempfile::tempdir().unwrap();
+        let state_directory = folder.path().join("state").display().to_string();
+        let (host, file) =
+            (Host { state_directory, ..Host::local("it") }, folder.path().join("ring"));
+        let holds = |text: &str| std::fs::read_to_string(&file).is_ok_and(|it| it.trim() == text);
+        let change =
+            |old, new| [Change::write("resize", file.to_str().unwrap(), old, new).resetting_link()];
+        make(&host, &change(256, 512), 2).and_then(|()| disarm(&host)).unwrap();
+        make(&host, &change(512, 4096), 3).unwrap();
+        assert!(holds("4096"));
+        assert!(crate::remote::wait_until(std::time::Duration::from_secs(60), || holds("512")));
+        assert!(disarm(&host).unwrap_err().to_string().contains("has undone it"));
+        restore(&host).unwrap();
+        assert!(holds("256"));
     }
 }

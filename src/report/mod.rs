@@ -14,6 +14,7 @@ mod series;
 mod single;
 pub mod source;
 pub mod text;
+pub mod tune;
 pub mod tunnels;
 
 pub use chart::{Bar, BarChart, Chart, Line, LineChart, Mark, StackChart};

@@ -9,6 +9,7 @@ use super::{
 use crate::benchmark::verdict::percent;
 use crate::measure::Direction;
 use crate::measure::ike::Negotiated;
+use crate::result::advice::NextStep;
 use crate::result::evidence::Evidence;
 use crate::result::selftest::SelfTest;
 use crate::result::soak::{self, Course, SoakResult};
@@ -40,6 +41,7 @@ struct Sheet<'a> {
     reason: Option<&'a String>,
     warnings: &'a [String],
     evidence: Option<&'a Evidence>,
+    advice: &'a [NextStep],
     ike: Option<&'a Negotiated>,
     chart: Option<LineChart>,
     series: Vec<Series>,
@@ -52,6 +54,7 @@ fn report<'a, T>(stored: &'a Stored<T>, sheet: fn(&'a T) -> Sheet<'a>) -> Result
     let gaps = Vec::from_iter(ending.into_iter().chain(stored.left_out.iter().cloned()));
     sheet.lines.splice(..0, sheet.ike.into_iter().flat_map(text::negotiated));
     sheet.lines.extend(sheet.evidence.into_iter().flat_map(text::evidence));
+    sheet.lines.extend(text::advice(sheet.advice));
     let (mut document, text) = (Document::new(sheet.title), sheet.lines.join("\n"));
     document.warnings([&gaps, sheet.warnings].concat());
     document.table(Report { series: sheet.series.clone(), ..Report::default() }.table());
@@ -102,6 +105,7 @@ impl Reportable for TrialResult {
                 reason: trial.reason.as_ref(),
                 warnings: &trial.warnings,
                 evidence: trial.evidence.as_ref(),
+                advice: &trial.advice,
                 ike: trial.ike.as_ref(),
                 series: ways()
                     .map(|way| rate_series("trial", trial.frame_bytes, way, is_counted))
@@ -151,6 +155,7 @@ impl Reportable for SoakResult {
                 reason: soak.reason.as_ref(),
                 warnings: &soak.warnings,
                 evidence: soak.evidence.as_ref(),
+                advice: &soak.advice,
                 ike: soak.ike.as_ref(),
                 series: ways()
                     .map(|way| rate_series("soak", soak.frame_bytes, way, true))

@@ -17,6 +17,7 @@ use crate::result::store::{
     MAX_FILE_BYTES, Manifest, Measurement, Point, RunKind, Stored, parse_document,
 };
 use crate::result::trial::TrialResult;
+use crate::result::tune::{TunePoint, TuneResult};
 use crate::result::tunnels::{TunnelResult, TunnelResults};
 use crate::support::input;
 
@@ -58,6 +59,7 @@ pub fn read(path: &Path) -> Result<Report> {
         RunKind::Rfc2544 => of_folder::<Rfc2544Result>(path, run),
         RunKind::Selftest => of_folder::<SelfTest>(path, run),
         RunKind::Tunnels => of_folder::<TunnelResult>(path, run),
+        RunKind::Tune => of_folder::<TunePoint>(path, run),
     }
 }
 
@@ -90,6 +92,8 @@ pub fn parse(text: &str) -> Result<Report> {
             all.tunnel_tests.into_iter().map(|result| (result.series.clone(), result)).collect()
         });
         with_gaps(report?, &document)
+    } else if has("tune_points") {
+        Ok(super::tune::report(&parse_document::<TuneResult>(text)?, None))
     } else {
         bail!("it holds no trials; of a sweep, give the result folder")
     }

@@ -5,7 +5,9 @@ use crate::benchmark::verdict::{live, percent};
 use crate::measure::ike::Negotiated;
 use crate::measure::live::HostLoad;
 use crate::measure::{Direction, Latency, PeerWork, Setup, TcpTransfer};
+use crate::result::advice::NextStep;
 use crate::result::evidence::{Evidence, GatewayEvidence};
+use crate::result::profile::Profile;
 use crate::result::{GoalResult, SearchResult, Throughput, TrialRecord};
 use crate::units::Mbps;
 use crate::wire::esp::Encapsulation;
@@ -227,6 +229,7 @@ pub fn summary(result: &SearchResult, setup: &Setup) -> Vec<String> {
         lines.push(format!("Both directions together: {}", Mbps(equilibrium.mbps.0 * 2.0)));
     }
     lines.push(format!("Limited by: {}. {}", result.limited_by.name(), result.verdict));
+    lines.extend(advice(&result.advice));
     lines
 }
 
@@ -255,6 +258,31 @@ pub fn trials<'a>(trials: impl Iterator<Item = &'a TrialRecord>) -> Table {
     table.without_empty_columns()
 }
 
+pub fn next_step(step: &NextStep) -> String {
+    one_line(&format!("{}. {}.", step.evidence, step.action))
+}
+
+pub fn advice(steps: &[NextStep]) -> Vec<String> {
+    (1..).zip(steps).map(|(rank, step)| format!("Advice {rank}: {}", next_step(step))).collect()
+}
+
+/// Where the time went: by parts, and by the first functions.
+fn profile(profile: &Profile) -> [String; 2] {
+    let parts = profile.parts.iter().map(|it| format!("{} {:.0}%", it.part, it.share * 100.0));
+    let functions =
+        profile.functions.iter().take(5).map(|it| format!("{} {:.0}%", it.name, it.share * 100.0));
+    [
+        format!(
+            "The DUT's CPU time, by {} samples of {}: {}",
+            profile.samples,
+            profile.tool,
+            Vec::from_iter(parts).join(", ")
+        ),
+        format!("Its top functions: {}", Vec::from_iter(functions).join(", ")),
+    ]
+    .map(|line| one_line(&line))
+}
+
 pub fn role(gateway: &GatewayEvidence) -> &'static str {
     if gateway.role == "dut" { "The DUT" } else { "The reference endpoint" }
 }
@@ -275,5 +303,6 @@ pub fn evidence(seen: &Evidence) -> Vec<String> {
         Some(format!("{}: {}", role(gateway), queues.describe()))
     };
     let gateways = seen.gateways.iter().flat_map(|it| busiest(it).into_iter().chain(spread(it)));
-    gateways.chain([traffic]).collect()
+    let profiles = seen.gateways.iter().flat_map(|it| &it.profile).flat_map(profile);
+    gateways.chain(profiles).chain([traffic]).collect()
 }

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::profile::Profile;
+
 /// What both gateways showed of one search.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Evidence {
@@ -13,6 +15,9 @@ pub struct Evidence {
     pub trial: Option<usize>,
     /// How often the SAs were replaced before their sequence numbers ran out.
     pub renewals: u32,
+    /// The keys of `[tuning]` that were set, and that the traffic did not use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub idle_settings: Vec<String>,
     /// The DUT, then the reference endpoint.
     pub gateways: Vec<GatewayEvidence>,
 }
@@ -21,9 +26,9 @@ pub struct Evidence {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Encryption {
-    /// The SAs' counters cover all that was received.
+    /// The counters of the SAs, or of WireGuard, cover all that was received.
     Verified,
-    /// There were no SA counters to check, as with WireGuard or OpenVPN.
+    /// There were no SA counters to check, as with OpenVPN.
     NotVerified,
     /// A baseline, sent in clear on purpose.
     Clear,
@@ -32,7 +37,7 @@ pub enum Encryption {
 impl Encryption {
     pub fn label(self) -> &'static str {
         match self {
-            Self::Verified => "encryption verified by SA counters",
+            Self::Verified => "encryption verified by the gateways' counters",
             Self::NotVerified => "encryption not verified",
             Self::Clear => "clear text",
         }
@@ -53,9 +58,26 @@ pub struct GatewayEvidence {
     pub receive_queues: Option<QueueSpread>,
     /// The kernel's IPsec error counters that rose during the run, and by how much.
     pub ipsec_errors: BTreeMap<String, u64>,
+    /// The port that received most in that trial.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receiving_port: Option<String>,
+    /// The fragments that it made or put together in that trial.
+    #[serde(default)]
+    pub fragments: u64,
+    /// The frames that its receive rings had no room for, in trials that saturated no core.
+    #[serde(default)]
+    pub ring_drops: u64,
+    /// With `--profile`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Profile>,
 }
 
 impl GatewayEvidence {
+    /// What sentences call it.
+    pub fn label(&self) -> &'static str {
+        if self.role == "dut" { "the DUT" } else { "the reference endpoint" }
+    }
+
     /// A sentence that lists the IPsec errors, if there were any.
     pub fn error_warning(&self, label: &str) -> Option<String> {
         let errors = self.ipsec_errors.iter().map(|(name, count)| format!("{name} by {count}"));
@@ -111,6 +133,8 @@ pub struct Machine {
     pub cpu: Option<String>,
     /// Logical CPUs.
     pub cpus: u32,
+    /// Whether they have instructions for AES.
+    pub has_aes: Option<bool>,
     pub governor: Option<String>,
     pub nics: Vec<Nic>,
     /// The kernel's drivers for the SAs' algorithms, such as `rfc4106-gcm-aesni`.
@@ -156,6 +180,12 @@ pub struct Nic {
     pub mtu: Option<u32>,
     pub receive_queues: Option<u32>,
     pub numa_node: Option<u32>,
+    /// The CPUs that take its queues' interrupts, and those of them that are on another NUMA node.
+    pub interrupt_cpus: Vec<u32>,
+    pub distant_cpus: Vec<u32>,
+    /// The slots of each receive ring, and the most that it can have.
+    pub ring_slots: Option<u32>,
+    pub most_ring_slots: Option<u32>,
     /// Which of TSO, GSO, GRO, LRO and ESP offload are on.
     pub offloads: Vec<String>,
 }

@@ -1,18 +1,22 @@
 //! The documents that `--json` prints and that `--out` stores. Fields may be added, never changed.
 
+pub(crate) mod advice;
 pub(crate) mod evidence;
 pub(crate) mod hosts;
+pub(crate) mod profile;
 pub(crate) mod rfc2544;
 pub(crate) mod selftest;
 pub(crate) mod soak;
 pub(crate) mod stamp;
 pub(crate) mod store;
 pub(crate) mod trial;
+pub(crate) mod tune;
 pub(crate) mod tunnels;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::advice::NextStep;
 use self::evidence::Evidence;
 use crate::measure::ike::Negotiated;
 use crate::measure::live::HostLoad;
@@ -53,7 +57,7 @@ pub struct SearchResult {
     /// The cipher that the verdict was told of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cipher: Option<Cipher>,
-    /// With a cipher: the rate of these frames that fills the link between the gateways.
+    /// With a cipher, or WireGuard: the rate of these frames that fills the link between the gateways.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tunnel_ceiling: Option<Throughput>,
     /// The highest load forwarded within the tolerance; null if no full trial passed.
@@ -100,6 +104,9 @@ pub struct SearchResult {
     /// What the gateways themselves showed during the search.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) evidence: Option<Evidence>,
+    /// What may make the gateways faster, the most promising first.
+    #[serde(default)]
+    pub(crate) advice: Vec<NextStep>,
     /// Every trial that sent traffic, in order.
     pub trials: Vec<TrialRecord>,
 }
@@ -135,6 +142,7 @@ impl SearchResult {
             repeats: None,
             ike: None,
             evidence: None,
+            advice: Vec::new(),
             trials: Vec::new(),
         }
     }
@@ -355,6 +363,8 @@ pub enum Purpose {
     Recovery,
     /// A long run at one load.
     Soak,
+    /// A trial under the DUT's profiler.
+    Profile,
 }
 
 impl TrialRecord {

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use statrs::statistics::Statistics;
 
+use super::advice::NextStep;
 use super::evidence::Evidence;
 use super::{FORMAT, LimitedBy, Throughput, TrialRecord};
 use crate::measure::ike::Negotiated;
@@ -112,7 +113,9 @@ impl SizeResult {
         self.back_to_back = self.back_to_back.take().or(part.back_to_back);
         self.recovery = self.recovery.take().or(part.recovery);
         self.reason = self.reason.take().or(part.reason);
-        self.evidence = self.evidence.take().or(part.evidence);
+        if self.evidence.is_none() {
+            (self.evidence, self.advice) = (part.evidence, part.advice);
+        }
         part.warnings.retain(|warning| !self.warnings.contains(warning));
         self.warnings.extend(part.warnings);
         self.trials.extend(part.trials);
@@ -143,6 +146,9 @@ pub struct SizeResult {
     /// What the gateways themselves showed in the first of the tests.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
+    /// What may make the gateways faster, the most promising first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub advice: Vec<NextStep>,
 }
 
 /// The delay at the throughput (§26.2).

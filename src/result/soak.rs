@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::advice::NextStep;
 use super::evidence::Evidence;
 use super::{Purpose, TrialRecord};
 use crate::measure::ike::{Negotiated, Rekeys};
@@ -39,6 +40,9 @@ pub struct SoakResult {
     /// What the gateways themselves showed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
+    /// What may make the gateways faster, the most promising first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub advice: Vec<NextStep>,
 }
 
 /// How one direction went over time.

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::TrialRecord;
+use super::advice::NextStep;
 use super::evidence::Evidence;
 use crate::measure::ike::Negotiated;
 
@@ -31,4 +32,7 @@ pub struct TrialResult {
     /// What the gateways themselves showed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
+    /// What may make the gateways faster, the most promising first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub advice: Vec<NextStep>,
 }

@@ -119,6 +119,10 @@ impl Description {
             settings,
         };
         run.check_halves()?;
+        ensure!(
+            !run.settings.profiles || run.plan.dut.host(Role::Dut).is_some() && !run.is_simulated(),
+            "--profile needs a login to the DUT: give --observe root@GATEWAY, or a plan"
+        );
         run.peer = PeerSas::of(&run, path.as_deref(), goal.path.tunnel_mtu, lab.peer.sas_reloaded)?;
         run.suit_sas_in_file()?;
         Ok(run)
@@ -271,7 +275,7 @@ fn change_nothing(plan: &mut Plan) {
             gateway.observe = Some(Observe::Switch(true));
         }
     }
-    (plan.hooks, plan.pinning) = (Hooks::default(), None);
+    (plan.hooks, plan.pinning, plan.tuning) = (Hooks::default(), None, Default::default());
 }
 
 /// With SAs from a file, the DUT is at most observed.
@@ -348,7 +352,9 @@ fn planned_settings(plan: &Plan, sweep: &SweepPlan) -> Result<Settings> {
         latency_shares: read(plan, "sweep.latency", text(&sweep.latency), ratios)?
             .unwrap_or_default(),
         tunnel: Tunnel {
-            cipher: (is_known && tunnel.vpn == Vpn::Ipsec).then_some(tunnel.cipher),
+            cipher: (is_known && (tunnel.vpn == Vpn::Ipsec || sweep.vpns.contains(&Vpn::Ipsec)))
+                .then_some(tunnel.cipher),
+            is_wireguard: tunnel.vpn == Vpn::Wireguard,
             mode: tunnel.mode,
             family: tunnel.outer_family,
             udp_encapsulation: tunnel.udp_encapsulation,
@@ -368,8 +374,9 @@ fn override_plan(
 ) -> Result<()> {
     let tunnel = &mut plan.tunnel;
     ensure!(
-        tunnel.vpn != Vpn::Clear || path.cipher.is_none(),
-        "a plan with vpn = \"clear\" has no cipher: drop --cipher"
+        !matches!(tunnel.vpn, Vpn::Clear | Vpn::Wireguard) || path.cipher.is_none(),
+        "a plan with vpn = \"{}\" has no cipher to choose: drop --cipher",
+        tunnel.vpn
     );
     tunnel.cipher = path.cipher.unwrap_or(tunnel.cipher);
     tunnel.family = tester.family().unwrap_or(tunnel.family);

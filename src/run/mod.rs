@@ -15,6 +15,7 @@ pub mod session;
 pub mod single;
 pub mod sweep;
 mod testbed;
+pub mod tune;
 pub mod tunnels;
 
 pub use description::Description;

@@ -117,7 +117,7 @@ impl SearchPoint<'_> {
         let measurement = |result: SearchResult, transcript| Measurement {
             labels: case.labels.clone(),
             sas: stated(Dimension::Sas).then_some(case.configuration.sas),
-            pinned: stated(Dimension::Pinning).then_some(case.configuration.pinned),
+            pinned: stated(Dimension::Pinning).then_some(plan.pinning.is_some()),
             flows,
             trial_seconds: settings.trial.as_secs_f64(),
             router_mode: settings.router_mode,

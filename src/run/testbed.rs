@@ -165,7 +165,8 @@ impl<'a> Testbed<'a> {
         let measurer = match self.ports.take() {
             Some((_, mut measurer)) => measurer.set_frames(frames).map(|()| measurer)?,
             None => {
-                let opened = self.open(plan, (flows, direction), frames, seed.unwrap_or(0));
+                let opened =
+                    self.open(plan, (flows, direction), frames, (seed.unwrap_or(0), variant));
                 self.ever_opened = self.ever_opened.max(Some(opened.is_ok()));
                 opened?
             }
@@ -214,11 +215,12 @@ impl<'a> Testbed<'a> {
         plan: &Plan,
         (flows, direction): (Flows, Direction),
         frames: FrameMix,
-        seed: usize,
+        (seed, variant): (usize, Option<&Variant>),
     ) -> Result<Box<dyn Measurer>> {
         let (source, family) = (&self.description.source, flows.family());
         if let CountSource::ByModel(model, _) = source {
-            return Ok(Box::new(Simulator::new(model.reseeded(seed), family, frames, direction)));
+            let model = model.reseeded(seed, variant.map_or("", |it| &it.name));
+            return Ok(Box::new(Simulator::new(model, family, frames, direction)));
         }
         ensure!(
             direction == Direction::Forward || !matches!(source, CountSource::ByDut { .. }),

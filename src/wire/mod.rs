@@ -18,4 +18,5 @@ mod stepping;
 pub mod stream;
 pub mod tag;
 pub mod tally;
+pub mod wireguard;
 pub mod writer;

@@ -159,9 +159,14 @@ pub fn run(
     bench.rest = schedule.rest;
     let ending = if test == Test::Throughput { Ok(()) } else { bench.begin() };
     let ending = ending.and_then(|()| measure(&mut bench, schedule, test, throughput, &mut size));
+    let (flows, searched_by) = (bench.setup().flows, bench.settings);
     let Record { trials, warnings, evidence, halt, .. } = bench.finish(ending);
+    let advice = super::advice::after_trials(evidence.as_ref(), &trials, flows, searched_by);
     let reason = halt.as_ref().map(Halt::reason);
-    Attempt { data: Some(whole(SizeResult { reason, warnings, trials, evidence, ..size })), halt }
+    Attempt {
+        data: Some(whole(SizeResult { reason, warnings, trials, evidence, advice, ..size })),
+        halt,
+    }
 }
 
 fn measure(

@@ -1,5 +1,6 @@
 //! The description of a modelled gateway, as read from a JSON file.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -43,6 +44,10 @@ pub struct Model {
     pub(super) dies_after_frames: Option<u64>,
     /// The MTU that the gateway names in ICMP too-big answers to larger packets.
     pub(super) path_mtu: Option<u16>,
+    /// The share by which each setting of `tune`, or each variant of a sweep, raises the curve.
+    pub(super) gains: BTreeMap<String, f64>,
+    /// The relative standard deviation of the curve from one search of a sweep to the next.
+    pub(super) run_noise: f64,
 }
 
 /// Moments in which the gateway forwards nothing.
@@ -88,9 +93,17 @@ impl Model {
         Ok((Self::parse(&text).with_context(fault)?, text))
     }
 
-    /// The same gateway with other noise for each `number`.
-    pub(crate) fn reseeded(&self, number: usize) -> Self {
-        Self { seed: self.seed ^ ((number as u64) << 32), ..self.clone() }
+    /// The same gateway with other noise for each `number`, and with the gains of the names in
+    /// `variant`, which are joined by `+`.
+    pub(crate) fn reseeded(&self, number: usize, variant: &str) -> Self {
+        let mut model = Self { seed: self.seed ^ ((number as u64) << 32), ..self.clone() };
+        let mut random = fastrand::Rng::with_seed(!model.seed);
+        // Twelve even draws are as good as a normal one here.
+        let normal = (0..12).map(|_| random.f64()).sum::<f64>() - 6.0;
+        let gains = variant.split('+').filter_map(|name| self.gains.get(name));
+        let factor = gains.fold((self.run_noise * normal).exp(), |all, gain| all * (1.0 + gain));
+        model.curve_mbps.iter_mut().for_each(|it| *it = (it.0 * factor, it.1 * factor));
+        model
     }
 
     /// Reads a model from JSON text.
@@ -132,6 +145,8 @@ impl Model {
             limit.map_or(Ok(()), |limit| within(name, limit, 0.001, MAX_RATE))?;
         }
         within("noise", self.noise, 0.0, 0.5)?;
+        within("run_noise", self.run_noise, 0.0, 0.5)?;
+        self.gains.values().try_for_each(|&gain| within("a gain", gain, -0.9, 10.0))?;
         within("loss", self.loss, 0.0, 1.0)?;
         within("random_loss", self.random_loss, 0.0, 0.99)?;
         if let Some(policer) = self.policer {

@@ -1,5 +1,7 @@
 //! The search for the highest rate of set-ups, or of rekeys.
 
+use std::time::Duration;
+
 use anyhow::Result;
 
 use super::TunnelRules;
@@ -14,6 +16,9 @@ const LOWEST_RATE: f64 = 0.25;
 const SHORTEST_SECONDS: f64 = 0.5;
 /// With fewer, one slow handshake would decide a trial.
 const FEWEST_TUNNELS: u32 = 6;
+/// A gateway keeps the handshakes that we gave up: strongSwan for 30 s. Until then they count against
+/// its flood protection, and would fail a rate that it can hold.
+const HALF_OPEN: Duration = Duration::from_secs(35);
 
 /// No tunnel is up at the start. `tell` gets the result after each trial, and the last word is its.
 pub fn search(
@@ -35,6 +40,9 @@ pub fn search(
         if task == TunnelTask::SetUp || !trial.failures.is_empty() {
             measurer.hang_up()?;
             are_up = false;
+        }
+        if !trial.failures.is_empty() {
+            measurer.rest(HALF_OPEN);
         }
         let has_more_daemons = trial.spoiled_by.is_some() && measurer.add_daemons()?;
         are_up &= !has_more_daemons;

@@ -1,7 +1,7 @@
 //! The tests of tunnels, on a model of a gateway and of our own daemons.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -31,6 +31,9 @@ struct Model {
     room: Option<(usize, bool)>,
     /// The handshake, counted over all rounds, whose request is lost for good.
     unlucky: Option<usize>,
+    /// Above this rate it answers nothing, and then nothing more until it has had a rest.
+    collapses_above: Option<f64>,
+    has_collapsed: AtomicBool,
     begun: AtomicUsize,
     added: AtomicUsize,
     up: Mutex<Vec<u32>>,
@@ -54,6 +57,7 @@ impl TunnelMeasurer for Model {
         let (mut own_free, mut gateway_free, mut tokens) = (0.0, 0.0, 2.0);
         let (rate, mut up) = (round.rate.unwrap_or(0.1), self.up.lock().unwrap());
         let mut random = fastrand::Rng::with_seed(rate.to_bits());
+        self.has_collapsed.fetch_or(self.collapses_above.is_some_and(|most| rate > most), Relaxed);
         let handshake = |(place, tunnel): (usize, u32)| {
             let due = place as f64 / rate;
             own_free = due.max(own_free) + 1.0 / (self.each_daemon * self.daemons() as f64);
@@ -63,6 +67,7 @@ impl TunnelMeasurer for Model {
             tokens -= f64::from(u8::from(!is_dropped));
             let end = gateway_free + if is_dropped { 2.0 } else { 0.0 };
             let failure = match (round.task, self.room) {
+                _ if self.has_collapsed.load(Relaxed) => Some(IkeFailure::NoAnswer),
                 _ if Some(self.begun.fetch_add(1, Relaxed)) == self.unlucky => {
                     Some(IkeFailure::NoAnswer)
                 }
@@ -95,6 +100,10 @@ impl TunnelMeasurer for Model {
     fn hang_up(&self) -> Result<()> {
         self.up.lock().unwrap().clear();
         Ok(())
+    }
+
+    fn rest(&self, duration: Duration) {
+        self.has_collapsed.fetch_and(duration < Duration::from_secs(30), Relaxed);
     }
 
     fn daemons(&self) -> usize {
@@ -130,6 +139,12 @@ fn the_rate_of_a_gateway_is_found_and_blamed_on_it() {
         false,
     );
     assert_eq!(Model::new(0.1).rate(TunnelTask::SetUp).per_second, None);
+}
+
+#[test]
+fn a_gateway_that_has_collapsed_gets_time_to_recover() {
+    let gateway = Model { collapses_above: Some(28.0), ..Model::new(1000.0) };
+    assert_near(&gateway.rate(TunnelTask::SetUp), 28.0, LimitedBy::Device, false);
 }
 
 #[test]

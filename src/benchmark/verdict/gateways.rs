@@ -248,6 +248,12 @@ pub fn uneven_queues(trial: &TrialReadings) -> Vec<String> {
     trial.gateways.iter().filter_map(warning).collect()
 }
 
+/// What a gateway's ring dropped while it had CPU time left. A saturated core overflows any ring.
+pub fn ring_drops(trials: &[TrialReadings], role: Role) -> u64 {
+    let has_time = |it: &&Activity| it.busiest().is_some_and(|core| core.time.idle > IDLE);
+    trials.iter().filter_map(|trial| trial.of(role)).filter(has_time).map(|it| it.ring_drops).sum()
+}
+
 /// Each gateway's IPsec errors over all `trials`.
 pub fn errors(trials: &[TrialReadings], role: Role) -> BTreeMap<String, u64> {
     let mut sums = BTreeMap::<String, u64>::new();

@@ -76,14 +76,15 @@ pub fn judge(trials: &[JudgedTrial], estimate: Pps, path: &Path) -> Verdict {
         reached >= ceiling * (1.0 - margin) && estimate <= ceiling * (1.0 + 2.0 * margin)
     };
 
-    if let Some(cipher) = path.tunnel.cipher
-        && on(path.ceiling(cipher), FULL_LINK)
+    let known = path.known_ceiling();
+    if let Some((vpn, ceiling)) = known
+        && on(ceiling, FULL_LINK)
     {
         let sentence = format!(
-            "The tunnel's link is the limit: {cipher} fills {} at {} of these frames, so this is \
+            "The tunnel's link is the limit: {vpn} fills {} at {} of these frames, so this is \
              a lower bound for the gateway; use a faster link between the gateways.",
             path.tunnel_link(),
-            mbps(path.ceiling(cipher)),
+            mbps(ceiling),
         );
         return verdict(LimitedBy::TunnelLink, sentence);
     }
@@ -143,7 +144,7 @@ pub fn judge(trials: &[JudgedTrial], estimate: Pps, path: &Path) -> Verdict {
              tester."
                 .to_owned(),
         ),
-        Some(_) if path.tunnel.cipher.is_some_and(|c| on(path.ceiling(c), NEARLY_FULL)) => (
+        Some(_) if known.is_some_and(|(_, ceiling)| on(ceiling, NEARLY_FULL)) => (
             LimitedBy::Device,
             format!(
                 "The device (the DUT or something behind it) is the limit, but the tunnel's link \
@@ -152,7 +153,7 @@ pub fn judge(trials: &[JudgedTrial], estimate: Pps, path: &Path) -> Verdict {
             ),
         ),
         Some(_) => {
-            let unnamed = Cipher::ALL.into_iter().filter(|_| path.tunnel.cipher.is_none());
+            let unnamed = Cipher::ALL.into_iter().filter(|_| known.is_none());
             let suspects: Vec<_> =
                 unnamed.filter(|&c| on(path.ceiling(c), SUSPICIOUS)).map(Cipher::name).collect();
             (LimitedBy::Device, device_sentence(&suspects, path))

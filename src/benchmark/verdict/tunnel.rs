@@ -5,6 +5,7 @@ use serde::Serialize;
 use crate::measure::{Direction, OwnTunnel};
 use crate::units::{Family, FrameMix, Mbps, Pps};
 use crate::wire::esp::{Cipher, Encapsulation, Mode};
+use crate::wire::wireguard;
 
 /// The tunnel between the gateways, as far as it is known.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -22,6 +23,9 @@ pub struct Tunnel {
     pub mtu: u16,
     /// The speed of that link, if not that of the tester's.
     pub link: Option<Mbps>,
+    /// Whether it is WireGuard, and not ESP.
+    #[serde(skip)]
+    pub(crate) is_wireguard: bool,
 }
 
 impl Default for Tunnel {
@@ -33,6 +37,7 @@ impl Default for Tunnel {
             udp_encapsulation: false,
             mtu: 1500,
             link: None,
+            is_wireguard: false,
         }
     }
 }
@@ -43,7 +48,15 @@ impl Tunnel {
         let Some(OwnTunnel { encapsulation, speed, .. }) = own else { return self };
         let Encapsulation { cipher, mode, outer, udp, mtu, .. } = encapsulation;
         let link = self.link.into_iter().chain(speed).reduce(Mbps::min);
-        Self { cipher: Some(cipher), mode, family: Some(outer), udp_encapsulation: udp, mtu, link }
+        Self {
+            cipher: Some(cipher),
+            mode,
+            family: Some(outer),
+            udp_encapsulation: udp,
+            mtu,
+            link,
+            ..self
+        }
     }
 
     /// How this tunnel would wrap packets of `inner` if it used `cipher`.
@@ -88,6 +101,15 @@ impl Path<'_> {
 
     pub fn tunnel_link(&self) -> Mbps {
         self.tunnel.link.unwrap_or(self.link)
+    }
+
+    /// The VPN's name and the rate at which it fills the link between the gateways, if it is known.
+    pub fn known_ceiling(&self) -> Option<(&'static str, Pps)> {
+        let Tunnel { cipher, family, mtu, is_wireguard, .. } = *self.tunnel;
+        let outer = family.unwrap_or(self.family);
+        let of_wireguard = || wireguard::ceiling(self.frames, outer, mtu, self.tunnel_link());
+        let of_cipher = cipher.map(|cipher| (cipher.name(), self.ceiling(cipher)));
+        is_wireguard.then(|| ("WireGuard", of_wireguard())).or(of_cipher)
     }
 
     /// The rate at which `cipher` fills the link between the gateways.

@@ -5,6 +5,7 @@ use crate::measure::{Damage, Setup, TesterFaults};
 use crate::result::{LimitedBy, TrialRecord};
 use crate::units::Pps;
 use crate::wire::esp::Cipher;
+use crate::wire::wireguard;
 
 /// An SA without extended sequence numbers stops here (RFC 4303 §3.3.3).
 const SEQUENCE_NUMBERS: f64 = 4_294_967_296.0;
@@ -52,6 +53,14 @@ pub fn fragmentation(path: &Path, path_mtu: Option<u16>) -> Option<String> {
     }
     let mtu = path.tunnel.mtu;
     match path.tunnel.cipher {
+        _ if path.tunnel.is_wireguard => {
+            let most = wireguard::inner_mtu(path.tunnel.family.unwrap_or(path.family), mtu);
+            (packet > most).then(|| {
+                format!(
+                    "Packets of {packet} bytes fragment, since WireGuard carries {most}, {cost}."
+                )
+            })
+        }
         Some(cipher) => (packet > inner_mtu(cipher)).then(|| {
             format!(
                 "Packets of {packet} bytes fragment in the tunnel ({cipher} over an MTU of {mtu} \
@@ -78,12 +87,11 @@ pub fn impossible_rate(path: &Path, rate: Pps) -> Option<String> {
             path.link
         ));
     }
-    let cipher =
-        path.tunnel.cipher.filter(|&cipher| above(path.ceiling(cipher)) && path.own.is_none())?;
+    let (vpn, ceiling) = path.known_ceiling().filter(|it| above(it.1) && path.own.is_none())?;
     Some(format!(
-        "The result is above the {} that {cipher} fits into a {} link: check that the frames are \
+        "The result is above the {} that {vpn} fits into a {} link: check that the frames are \
          encrypted, and --cipher and --tunnel-link-rate.",
-        path.frames.mbps(path.ceiling(cipher)),
+        path.frames.mbps(ceiling),
         path.tunnel_link()
     ))
 }

@@ -2,6 +2,7 @@
 echo '== os'; uname -srm
 echo '== cpu'; sysctl -n hw.model
 echo '== cpus'; sysctl -n hw.ncpu
+echo '== aes'; grep -Ecm 1 'AESNI|<AES' /var/run/dmesg.boot
 echo '== governor'; if pgrep -q powerd; then echo powerd; fi
 echo '== accelerators'
 for driver in aesni ossl qat qat_ocf ccr ccp armv8crypto safexcel; do

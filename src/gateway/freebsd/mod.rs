@@ -6,6 +6,7 @@ mod listing;
 mod network;
 mod routes;
 pub mod sas;
+mod settings;
 mod survey;
 mod tuning;
 
@@ -20,6 +21,7 @@ use super::end::End;
 use super::platform::{Commands, Platform};
 use super::readings::snapshot::{CpuSeconds, Snapshot, numbers};
 use super::tuning::Tunable;
+use super::tuning::knobs::{Knob, Tweak};
 use super::{Survey, installed};
 use crate::remote::shell::quote;
 use crate::remote::{Change, Sections, leading_number};
@@ -48,6 +50,8 @@ echo '== errors'; netstat -s -p esp 2>/dev/null || :
 echo '== port'; netstat -nI "$port" 2>/dev/null | awk '/<Link/ { print $(NF - 2) }'"#,
             queues: include_str!("queues.sh"),
             tuning: include_str!("tuning.sh"),
+            profile: include_str!("profile.sh"),
+            abilities: include_str!("abilities.sh"),
             memory: "echo $((($(sysctl -n vm.stats.vm.v_active_count) + \
                 $(sysctl -n vm.stats.vm.v_wire_count)) * $(sysctl -n hw.pagesize)))",
             listening: r#"netstat -an -p tcp | awk '/LISTEN/ { sub(/.*\./, "", $4); printf " %s ", $4 }'"#,
@@ -107,6 +111,10 @@ echo '== port'; netstat -nI "$port" 2>/dev/null | awk '/<Link/ { print $(NF - 2)
             [user + nice, system, irq, 0.0, 0.0].map(|ticks| ticks / rate)
         });
         Some((0..).zip(seconds).collect())
+    }
+
+    fn tweak(&self, knob: Knob, end: &End, abilities: &Sections) -> Result<Tweak> {
+        settings::tweak(knob, end, abilities)
     }
 
     fn parse_tuning(&self, sections: &Sections) -> Result<Box<dyn Tunable>> {

@@ -11,6 +11,16 @@ show() {
 echo '== boot'; show /proc/sys/kernel/random/boot_id
 echo '== errors'; show /proc/net/xfrm_stat
 echo '== delivered'; show /proc/net/snmp 'Ip: ' Icmp; show /proc/net/snmp6 Ip6InDelivers Ip6Out
+echo '== fragments'; show /proc/net/snmp6 Ip6ReasmReqds Icmp; show /proc/net/snmp6 Ip6FragCreates Icmp
+echo '== arrivals'
+for counts in /sys/class/net/*/device; do
+    counts=${counts%/*}/statistics
+    if [ -d "$counts" ] && read -r packets <"$counts/rx_packets" &&
+        read -r missed <"$counts/rx_missed_errors" && read -r fifo <"$counts/rx_fifo_errors"; then
+        counts=${counts%/*}
+        echo "${counts##*/} $packets $missed $fifo"
+    fi
+done
 echo '== port'; show "$net/statistics/tx_packets"
 echo '== port counts at once'
 set -- "$net"/lower_*

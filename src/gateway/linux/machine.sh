@@ -1,6 +1,7 @@
 echo '== os'; sed -n 's/^PRETTY_NAME=//p' /etc/os-release | tr -d '"'; uname -srm
 echo '== cpu'; sed -nE 's/^(model name|Hardware|cpu)[[:space:]]*: //p' /proc/cpuinfo | head -n 1
 echo '== cpus'; grep -c '^cpu[0-9]' /proc/stat
+echo '== aes'; grep -Ecm 1 '^(flags|Features).* aes( |$)' /proc/cpuinfo
 echo '== governor'; cat /sys/devices/system/cpu/cpu[0-9]*/cpufreq/scaling_governor | sort -u
 echo '== crypto'; grep -E '^(name|driver|refcnt|type) ' /proc/crypto
 echo '== conntrack'; cat /proc/sys/net/netfilter/nf_conntrack_count
@@ -31,5 +32,16 @@ nic() {
     echo "== mtu $1"; cat "$net/mtu"
     echo "== node $1"; cat "$device/numa_node"
     echo "== queues $1"; printf '%s\n' "$net"/queues/rx-* | grep -c 'rx-[0-9]'
+    echo "== node cpus $1"; cat "/sys/devices/system/node/node$(cat "$device/numa_node")/cpulist"
+    echo "== irqs $1"
+    for irq in "$device"/msi_irqs/*; do
+        irq=/proc/irq/${irq##*/}
+        read -r cpus <"$irq/effective_affinity_list" || read -r cpus <"$irq/smp_affinity_list" || continue
+        for handler in "$irq"/*/; do
+            handler=${handler%/}
+            echo "${irq##*/} $cpus ${handler##*/}"
+        done
+    done
+    echo "== rings $1"; ethtool -g "$1" | sed -n 's/^RX:[[:space:]]*//p'
     echo "== offloads $1"; ethtool -k "$1" | sed -n 's/: on.*//p'
 }

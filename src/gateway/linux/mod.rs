@@ -7,11 +7,13 @@ mod neighbours;
 mod network;
 mod packages;
 mod routes;
+mod settings;
 pub mod strongswan;
 mod survey;
 #[cfg(test)]
 mod tests;
 mod tuning;
+pub mod wireguard;
 pub mod xfrm;
 
 use std::time::Duration;
@@ -24,6 +26,7 @@ use super::backend::ConfFiles;
 use super::platform::{Commands, FirewallReader, Platform};
 use super::readings::snapshot::{CpuSeconds, Snapshot, numbers};
 use super::tuning::Tunable;
+use super::tuning::knobs::{Knob, Tweak};
 use super::{End, Pair, Survey};
 use crate::remote::shell::feed;
 use crate::remote::{Change, Sections, leading_number};
@@ -52,6 +55,8 @@ done </proc/stat"#,
             // A VLAN or a bond stands for the ports under it.
             tuning: include_str!("tuning.sh"),
             queues: include_str!("queues.sh"),
+            profile: include_str!("profile.sh"),
+            abilities: include_str!("abilities.sh"),
             memory: r#"awk '/^(AnonPages|SUnreclaim|Percpu):/ { sum += $2 } END { printf "%.0f\n", sum * 1024 }' /proc/meminfo"#,
             listening: r#"cat /proc/net/tcp /proc/net/tcp6 2>/dev/null |
     while read -r _ own _ state _; do
@@ -85,6 +90,16 @@ done </proc/stat"#,
         };
         snapshot.errors = sections.lines("errors").iter().filter_map(counter).collect();
         snapshot.esp_received_at_most = delivered(sections.lines("delivered"));
+        let ipv4 =
+            ["ReasmReqds", "FragCreates"].map(|it| ip_counter(sections.lines("delivered"), it));
+        let ipv6 = sections.lines("fragments").iter().filter_map(counter).map(|it| it.1);
+        snapshot.fragments = ipv4.into_iter().flatten().chain(ipv6).fold(0, u64::saturating_add);
+        let arrivals = |words: Vec<&str>| {
+            let [packets, missed, fifo] = [1, 2, 3].map(|at| words.get(at)?.parse::<u64>().ok());
+            // Some drivers count one frame as both.
+            Some((words[0].to_owned(), (packets?, missed?.max(fifo?))))
+        };
+        snapshot.arrivals = sections.words("arrivals").filter_map(arrivals).collect();
     }
 
     /// proc_stat(5). Its unit is a hundredth of a second on every architecture but Alpha.
@@ -100,6 +115,10 @@ done </proc/stat"#,
         cpus.filter(|cpus| !cpus.is_empty())
     }
 
+    fn tweak(&self, knob: Knob, end: &End, abilities: &Sections) -> Result<Tweak> {
+        settings::tweak(knob, end, abilities)
+    }
+
     fn parse_tuning(&self, sections: &Sections) -> Result<Box<dyn Tunable>> {
         Ok(Box::new(tuning::LinuxTuning::parse(sections)?))
     }
@@ -111,11 +130,16 @@ done </proc/stat"#,
 
 /// Packets addressed to the gateway itself, as ESP is and forwarded clear text is not.
 fn delivered(lines: &[&str]) -> Option<u64> {
-    let [names, values, rest @ ..] = lines else { return None };
-    let mut columns = names.split_whitespace().zip(values.split_whitespace());
-    let ipv4: u64 = columns.find(|(name, _)| *name == "InDelivers")?.1.parse().ok()?;
-    let ipv6 = rest.first().and_then(|line| leading_number(line.strip_prefix("Ip6InDelivers")?));
+    let ipv4 = ip_counter(lines, "InDelivers")?;
+    let ipv6 = lines.get(2).and_then(|line| leading_number(line.strip_prefix("Ip6InDelivers")?));
     Some(ipv4.saturating_add(ipv6.unwrap_or(0)))
+}
+
+/// One column of the first two lines of /proc/net/snmp.
+fn ip_counter(lines: &[&str], wanted: &str) -> Option<u64> {
+    let [names, values, ..] = lines else { return None };
+    let mut columns = names.split_whitespace().zip(values.split_whitespace());
+    columns.find(|(name, _)| *name == wanted)?.1.parse().ok()
 }
 
 /// Runs `ip` once for all of `lines`.

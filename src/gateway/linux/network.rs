@@ -5,6 +5,7 @@ use anyhow::{Result, ensure};
 use super::routes::{self, RouteTarget};
 use super::{
     INTERFACE, INTERFACE_ID, if_port_exists, ip_batch, neighbours, packages, remove_if_present,
+    wireguard,
 };
 use crate::gateway::end::{End, NextHop};
 use crate::gateway::{Survey, Vpn};
@@ -29,14 +30,18 @@ pub fn changes(end: &End, survey: &Survey) -> Result<Vec<Change>> {
             Family::Ipv6 => changes.extend(ipv6_forwarding(end, survey)?),
         }
     }
-    if end.is_route_based() {
-        survey.refuse_interface(end, INTERFACE)?;
-        changes.push(xfrm_interface(end));
+    let is_wireguard = end.tunnel.vpn == Vpn::Wireguard;
+    let tunnel = if is_wireguard { wireguard::INTERFACE } else { INTERFACE };
+    if is_wireguard || end.is_route_based() {
+        survey.refuse_interface(end, tunnel)?;
+        changes.push(if is_wireguard { wireguard::interface(end) } else { xfrm_interface(end) });
     }
     for (network, hop) in end.routes() {
         let (what, target) = match hop {
             NextHop::Via(next) => (format!("route {network} via {next}"), RouteTarget::Via(next)),
-            NextHop::Tunnel => (format!("route {network} into {INTERFACE}"), RouteTarget::Tunnel),
+            NextHop::Tunnel => {
+                (format!("route {network} into {tunnel}"), RouteTarget::Tunnel(tunnel))
+            }
             NextHop::Local => (format!("accept packets for {network}"), RouteTarget::Local),
         };
         changes.extend(routes::add(end, survey, &what, network, target)?);

@@ -1,6 +1,6 @@
 //! Names the package to install where a Linux gateway lacks a program or a kernel module.
 
-use crate::gateway::End;
+use crate::gateway::{End, Vpn};
 use crate::remote::Advice;
 
 const ESP: &str = "its kernel lacks ESP (on OpenWrt, install kmod-ipsec4 and kmod-ipsec6)";
@@ -19,6 +19,9 @@ pub const FOR_INTERFACES: Advice = &[(
     "Unknown device type",
     "its kernel lacks XFRM interfaces (on OpenWrt, install kmod-xfrm-interface)",
 )];
+
+pub const FOR_WIREGUARD: Advice =
+    &[("Unknown device type", "its kernel lacks WireGuard (on OpenWrt, install kmod-wireguard)")];
 
 /// Stops, and names all that `end` needs and the gateway lacks.
 pub fn require(end: &End) -> String {
@@ -46,6 +49,9 @@ fi
             &format!("command -v {program} >/dev/null || lacks '{program} is missing: {remedy}'\n");
     };
     need("awk", "install gawk or mawk");
+    if end.tunnel.vpn == Vpn::Wireguard {
+        need("wg", "install wireguard-tools");
+    }
     if end.tunnel.nic_offload {
         need("ethtool", "install ethtool");
     } else if !end.plain_interfaces().is_empty() {

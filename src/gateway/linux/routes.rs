@@ -5,7 +5,6 @@ use std::net::IpAddr;
 use anyhow::{Result, ensure};
 use ipnet::IpNet;
 
-use super::INTERFACE;
 use crate::gateway::installed::network;
 use crate::gateway::{End, Survey};
 use crate::remote::{Change, Sections};
@@ -17,7 +16,8 @@ const PROTOCOL: u8 = 201;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RouteTarget {
     Via(IpAddr),
-    Tunnel,
+    /// Into this interface.
+    Tunnel(&'static str),
     Local,
     /// Out of strongSwan's table, and on to the next.
     PastStrongswan,
@@ -28,7 +28,7 @@ impl RouteTarget {
     fn words(self) -> (&'static str, String, &'static str) {
         match self {
             Self::Via(next) => ("", format!(" via {next}"), "main"),
-            Self::Tunnel => ("", format!(" dev {INTERFACE}"), "main"),
+            Self::Tunnel(name) => ("", format!(" dev {name}"), "main"),
             Self::Local => ("local ", " dev lo".to_owned(), "local"),
             Self::PastStrongswan => ("throw ", String::new(), "220"),
         }
@@ -100,7 +100,7 @@ pub fn add(
         |which: &str| format!("{ip} flush exact {network}{which} proto {PROTOCOL} metric {metric}");
     let undo = match target {
         // The route goes with its interface.
-        RouteTarget::Tunnel => super::if_port_exists(INTERFACE, &flush(&hop)),
+        RouteTarget::Tunnel(name) => super::if_port_exists(name, &flush(&hop)),
         // `ip` fails on a table that was never made.
         RouteTarget::PastStrongswan => flush(" table all type throw"),
         _ => flush(&format!("{hop} table {table}")),

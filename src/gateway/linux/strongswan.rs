@@ -129,7 +129,11 @@ fn timing(ike: &IkePlan) -> String {
 fn conf(end: &End, keys: &Keys) -> String {
     let (tunnel, ike) = (end.tunnel, end.ike());
     let (proposals, esp) = (ike.gateway_proposals(), ike.gateway_esp_proposals(tunnel));
-    let (mode, window, timing) = (tunnel.mode, tunnel.replay_window, timing(&ike));
+    let (mode, window, mut timing) = (tunnel.mode, tunnel.replay_window, timing(&ike));
+    if end.site.tuning.per_cpu_sas {
+        // Each CPU asks for its SA with its first packet.
+        timing += "\n        per_cpu_sas = yes\n        start_action = trap";
+    }
     let (encap, offload) = (yes(tunnel.udp_encapsulation), yes(tunnel.nic_offload));
     let interface = if end.is_route_based() { INTERFACE_ID } else { 0 };
     let mut ike_timing = format!("rekey_time = {}", time(ike.lifetimes()[1]));

@@ -45,6 +45,10 @@ pub struct Activity {
     pub errors: BTreeMap<String, u64>,
     pub esp_received_at_most: Option<u64>,
     pub port_transmitted: Option<u64>,
+    pub fragments: u64,
+    /// The NIC that received most, and what its ring had no room for.
+    pub receiving_port: Option<String>,
+    pub ring_drops: u64,
 }
 
 impl Activity {
@@ -83,7 +87,15 @@ impl Activity {
         let mut ours = before.sas.keys().filter(|id| is_outbound(id) || is_inbound(id));
         let inbound: Vec<SaUse> = used(&is_inbound);
         let queues = before.queues.as_ref().zip(after.queues.as_ref());
+        let arrivals = after.arrivals.iter().filter_map(|(port, now)| {
+            let old = before.arrivals.get(port)?;
+            Some((now.0.checked_sub(old.0)?, now.1.saturating_sub(old.1), port))
+        });
+        let busiest = arrivals.max();
         Self {
+            fragments: after.fragments.saturating_sub(before.fragments),
+            receiving_port: busiest.map(|it| it.2.clone()),
+            ring_drops: busiest.map_or(0, |it| it.1),
             is_partial: before.is_partial || after.is_partial,
             queues: queues
                 .filter(|_| !inbound.is_empty())

@@ -1,9 +1,13 @@
 //! Reads what a gateway is made of, and the settings that could slow it.
 
+use std::collections::BTreeSet;
+
 use crate::gateway::Os;
+use crate::gateway::tuning::topology::irqs_by_queue;
 use crate::remote::Sections;
 use crate::remote::shell::quote;
 use crate::result::evidence::{Machine, Nic};
+use crate::support::cpus::CpuSet;
 
 /// Each offload's short name, and what `ethtool -k` and `ifconfig` call it.
 const OFFLOADS: [(&str, &str, &str); 5] = [
@@ -29,7 +33,15 @@ pub fn parse(text: &str, interfaces: &[&str]) -> Machine {
         let on = sections.lines(&of("offloads"));
         let offloads =
             OFFLOADS.iter().filter(|(_, linux, bsd)| on.contains(linux) || on.contains(bsd));
+        let interrupt_cpus = interrupt_cpus(name, sections.lines(&of("irqs")));
+        let own_node: Option<CpuSet> = sections.number(&of("node cpus"));
+        let is_distant = |cpu: &u32| own_node.as_ref().is_some_and(|near| !near.contains(*cpu));
+        let ring = |at: usize| sections.lines(&of("rings")).get(at)?.parse().ok();
         Nic {
+            distant_cpus: interrupt_cpus.iter().filter(is_distant).collect(),
+            interrupt_cpus: interrupt_cpus.iter().collect(),
+            most_ring_slots: ring(0),
+            ring_slots: ring(1),
             name: (*name).to_owned(),
             driver: text(&of("driver")),
             model: text(&of("model")),
@@ -47,6 +59,7 @@ pub fn parse(text: &str, interfaces: &[&str]) -> Machine {
         os: sections.lines("os").join(", "),
         cpu: text("cpu"),
         cpus: sections.number("cpus").unwrap_or(0),
+        has_aes: sections.number::<u32>("aes").map(|count| count > 0),
         governor: Some(sections.lines("governor").join(", ")).filter(|names| !names.is_empty()),
         nics: interfaces.iter().map(nic).collect(),
         crypto_drivers,
@@ -54,6 +67,17 @@ pub fn parse(text: &str, interfaces: &[&str]) -> Machine {
         conntrack_entries: sections.number("conntrack"),
         tuned_profile: text("tuned"),
     }
+}
+
+/// Reads lines of an interrupt's number, its CPUs and its handler. Only queues' interrupts count.
+fn interrupt_cpus(port: &str, lines: &[&str]) -> CpuSet {
+    let irqs = Vec::from_iter(lines.iter().filter_map(|line| {
+        let [irq, cpus, handler] = Vec::from_iter(line.splitn(3, ' '))[..] else { return None };
+        Some(((irq.parse::<u32>().ok()?, handler), cpus.parse::<CpuSet>().ok()?))
+    }));
+    let queues = irqs_by_queue(port, &Vec::from_iter(irqs.iter().map(|it| it.0)));
+    let of_queues = BTreeSet::from_iter(queues.into_values().flatten());
+    irqs.iter().filter(|it| of_queues.contains(&it.0.0)).flat_map(|it| it.1.iter()).collect()
 }
 
 /// The AEAD transforms of `/proc/crypto` that something holds, which is how ESP uses all ciphers.

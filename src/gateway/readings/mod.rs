@@ -9,8 +9,10 @@ pub mod first_look;
 mod lag;
 pub mod machine;
 mod observer;
+pub mod profiler;
 mod queues;
 pub mod rekeys;
+pub mod samples;
 pub mod snapshot;
 mod wraps;
 

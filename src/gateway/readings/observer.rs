@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::activity::{self, Activity, Ends};
 use super::first_look::{self, FirstLook};
-use super::snapshot::{self, Snapshot};
+use super::snapshot::{self, Carried, SaId, Snapshot};
 use super::{firewall, lag, machine, queues, wraps};
 use crate::gateway::{End, Os, Role, Site, Vpn};
 use crate::remote::{Host, Sections, on_each};
@@ -66,8 +66,12 @@ impl Observer {
     }
 
     /// Read it after traffic has flowed, when an IKE daemon's SAs are sure to hold their ciphers.
-    fn machine(&self, has_sas: bool) -> Result<Machine> {
-        let interfaces: Vec<&str> = self.interface.as_deref().into_iter().collect();
+    fn machine(&self, activity: &Activity) -> Result<Machine> {
+        let ports = self.interface.iter().chain(&activity.receiving_port);
+        let mut interfaces = Vec::from_iter(ports.map(String::as_str));
+        interfaces.dedup();
+        let has_sas = activity.has_sas
+            && activity.outbound.iter().chain(&activity.inbound).all(|sa| sa.spi != 0);
         let mut machine =
             machine::parse(&self.host.run(&machine::script(self.os, &interfaces))?, &interfaces);
         machine.crypto_drivers.retain(|_| has_sas);
@@ -88,11 +92,26 @@ impl Observer {
             let mut snapshot = Snapshot::parse(self.os, &text, self.needs_sas && is_same_boot)?;
             snapshot.is_partial &= self.named_sas.is_empty();
             snapshot.queues = port.and_then(|port| queues::parse(&sections, port));
+            snapshot.sas.extend(self.wireguard_counts(&sections).into_iter().flatten());
             Ok(snapshot)
         };
         (self.host.run(&(self.named_sas.clone() + &snapshot::script(self.os, port))))
             .and_then(parse)
             .with_context(|| format!("cannot read the counters of {}", self.host.label))
+    }
+
+    /// The counters of our WireGuard interface, as a pair of SAs with the SPI 0.
+    fn wireguard_counts(&self, sections: &Sections) -> Option<[(SaId, Carried); 2]> {
+        let Ends::Planned(pairs) = &self.ends else { return None };
+        let (&(own, peer), counts) = (pairs.first()?, sections.lines("wireguard"));
+        let sa = |source, destination, at: usize| {
+            let [packets, bytes] = [at, at + 1].map(|at| counts.get(at)?.parse().ok());
+            Some((
+                SaId { source, destination, spi: 0 },
+                Carried { packets: packets?, bytes: bytes? },
+            ))
+        };
+        Some([sa(own, peer, 0)?, sa(peer, own, 2)?])
     }
 
     /// The snapshot that ends a trial in which it was given `sent` frames for the other gateway.
@@ -149,11 +168,15 @@ impl Observer {
     pub fn evidence(&self, activity: &Activity) -> Result<GatewayEvidence> {
         Ok(GatewayEvidence {
             role: self.role.to_string(),
-            machine: self.machine(activity.has_sas)?,
+            machine: self.machine(activity)?,
             cores: activity.cores.clone(),
             sas: [&activity.outbound[..], &activity.inbound].concat(),
             receive_queues: activity.queues.clone(),
             ipsec_errors: activity.errors.clone(),
+            receiving_port: activity.receiving_port.clone(),
+            fragments: activity.fragments,
+            ring_drops: activity.ring_drops,
+            profile: None,
         })
     }
 }

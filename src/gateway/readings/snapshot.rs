@@ -32,6 +32,10 @@ pub struct Snapshot {
     pub port_transmitted: Option<u64>,
     /// Whether the kernel counts those itself, so that the count is never late.
     pub port_counts_at_once: bool,
+    /// Those that it has made, and those that it has put together.
+    pub fragments: u64,
+    /// For each NIC: the frames received, and those that its ring had no room for.
+    pub arrivals: BTreeMap<String, (u64, u64)>,
 }
 
 /// By CPU: user, system, IRQ, softirq and stolen time since boot.

@@ -3,6 +3,7 @@
 //! It takes two rounds, because a change in the number of queues gives a NIC new interrupts:
 //! make the [`queue_changes`], then ask for the [`affinity_changes`].
 
+pub mod knobs;
 pub(super) mod placement;
 pub(super) mod settings;
 pub(super) mod topology;

@@ -19,6 +19,9 @@ pub fn options(node: Node, shape: &Shape, image: &Image) -> Vec<String> {
     let tester = shape.tester.filter(|_| node == Node::Tester);
     let (accelerator, cpu) = match (uses_kvm(node, shape), tester) {
         (true, _) => ("kvm", "host"),
+        (false, None) if shape.aes => {
+            ("tcg", "qemu64,+rdrand,+ssse3,+pclmulqdq,+sse4.1,+sse4.2,+aes")
+        }
         (false, None) => ("tcg", "qemu64,+rdrand"),
         // So that it patches AES-GCM frames, as a real tester does, and can run DPDK beside us.
         (false, Some(_)) => ("tcg", "qemu64,+rdrand,+ssse3,+pclmulqdq,+sse4.1,+sse4.2,+popcnt"),

@@ -10,7 +10,7 @@ const WHISKERS: &str = "Medians; whiskers span the minimum and maximum of the ru
 /// Loads further past the equilibrium than this would squeeze the knee out of sight.
 const MOST_OVERLOAD: f64 = 4.0;
 
-/// Series that belong in one graph: those that differ only in cipher or variant.
+/// Series that belong in one graph: those that differ only in VPN, cipher or variant.
 struct Rivals<'a> {
     /// What they share, as the end of a title.
     shared: String,
@@ -20,7 +20,10 @@ struct Rivals<'a> {
 
 fn rivals<'a>(entries: &[&'a Entry]) -> Vec<Rivals<'a>> {
     let rival = |dimension| {
-        matches!(dimension, Dimension::Cipher | Dimension::Variant | Dimension::Proposal)
+        matches!(
+            dimension,
+            Dimension::Cipher | Dimension::Variant | Dimension::Vpn | Dimension::Proposal
+        )
     };
     let no_rivals = grouped(entries, |entry| entry.labels.name(rival)).len() < 2;
     let differs = |dimension| no_rivals || rival(dimension);

@@ -1,5 +1,6 @@
 //! The report on a gateway's searches, whether our sweep ran them or BSDRP's script.
 
+mod costs;
 mod files;
 mod goals;
 mod graphs;
@@ -66,6 +67,7 @@ pub struct Run {
     pub latency: Vec<LatencyResult>,
     /// What the socket engine saw of the path and of its own machines, as sentences.
     pub path: Vec<String>,
+    pub advice: Vec<String>,
     pub evidence: Option<Evidence>,
     /// In BSDRP's words.
     pub transcript: Option<String>,

@@ -1,6 +1,6 @@
 //! What the page and the README say, in order.
 
-use super::{Entry, GatewayResults, goals, graphs, grouped, limit_words};
+use super::{Entry, GatewayResults, costs, goals, graphs, grouped, limit_words};
 use crate::report::compare::{self, Comparison, Criteria};
 use crate::report::{Document, Series, Spread, Table, figure, some, some_parted_by};
 use crate::result::store::Dimension;
@@ -64,6 +64,14 @@ pub fn document(results: &GatewayResults, entries: &[&Entry], series: &[Series])
     page.warnings(remarks(entries, |entry| {
         entry.runs.iter().flat_map(|run| &run.warnings).collect()
     }));
+
+    let advice =
+        remarks(entries, |entry| entry.typical_run().iter().flat_map(|run| &run.advice).collect());
+    if !advice.is_empty() {
+        page.heading("What to try next");
+        page.list(advice);
+    }
+    costs::add_to(&mut page, entries);
 
     page.heading("Hardware");
     hardware(&mut page, entries);

@@ -204,6 +204,7 @@ fn run(repeat: u32, measurement: Measurement) -> Option<Run> {
         goals: result.goals,
         latency: result.latency,
         path,
+        advice: result.advice.iter().map(text::next_step).collect(),
         evidence: result.evidence,
         transcript: Some(transcript).filter(|text| !text.is_empty()),
     })

@@ -29,13 +29,14 @@ named_choices!(
         Rfc2544 = "rfc2544",
         Selftest = "selftest",
         Tunnels = "tunnels",
+        Tune = "tune",
     }
 );
 
 impl RunKind {
     /// Whether the run has parts that a later command can add to.
     pub fn resumes(self) -> bool {
-        matches!(self, Self::Sweep | Self::Hosts | Self::Rfc2544 | Self::Tunnels)
+        matches!(self, Self::Sweep | Self::Hosts | Self::Rfc2544 | Self::Tunnels | Self::Tune)
     }
 }
 

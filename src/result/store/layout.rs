@@ -20,13 +20,14 @@ pub const EARLIER: &str = "earlier";
 /// Lists the files that a report wrote: the only ones that the next report may replace.
 pub const REPORT_FILES: &str = ".report-files";
 /// What `--json` prints, for each kind of run whose report does not hold it.
-pub const DOCUMENTS: [(RunKind, &str); 6] = [
+pub const DOCUMENTS: [(RunKind, &str); 7] = [
     (RunKind::Search, "search.json"),
     (RunKind::Trial, "trial.json"),
     (RunKind::Soak, "soak.json"),
     (RunKind::Rfc2544, "rfc2544.json"),
     (RunKind::Selftest, "selftest.json"),
     (RunKind::Tunnels, "tunnels.json"),
+    (RunKind::Tune, "tune.json"),
 ];
 const MAX_LIST_BYTES: u64 = 64 << 20;
 

@@ -14,6 +14,7 @@ use crate::result::{SearchResult, Throughput, TrialRecord};
 #[serde(rename_all = "snake_case")]
 pub enum Dimension {
     Variant,
+    Vpn,
     Proposal,
     Cipher,
     Family,
@@ -27,6 +28,7 @@ impl Dimension {
     pub fn name(self) -> &'static str {
         match self {
             Self::Variant => "variant",
+            Self::Vpn => "VPN",
             Self::Proposal => "proposal",
             Self::Cipher => "cipher",
             Self::Family => "family",

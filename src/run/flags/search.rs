@@ -94,6 +94,7 @@ impl PathFlags {
             udp_encapsulation: self.udp_encapsulation || known.udp_encapsulation,
             mtu: self.tunnel_mtu.unwrap_or(known.mtu),
             link: self.tunnel_link_rate.or(known.link),
+            ..known
         };
     }
 }
@@ -127,6 +128,9 @@ pub struct GoalFlags {
     #[arg(long, value_name = "SHARES", value_delimiter = ',', value_parser = values::ratio,
           num_args = 0..=1, default_missing_value = "10%,50%,90%")]
     pub latency: Vec<f64>,
+    /// Then profile the DUT in one more full trial, with its own perf or DTrace
+    #[arg(long)]
+    pub profile: bool,
     /// With --to: then run iperf3 along the same path, and show its result too
     #[arg(long, requires = "to")]
     pub tcp: bool,
@@ -148,6 +152,7 @@ impl GoalFlags {
             budget: self.time_budget.or(base.budget),
             loss_ratios: or_base(&self.loss, base.loss_ratios),
             latency_shares: or_base(&self.latency, base.latency_shares),
+            profiles: self.profile,
             ..base
         };
         self.path.apply(&mut settings);

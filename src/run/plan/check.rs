@@ -50,9 +50,21 @@ impl Plan {
             format!("choose from 1 to {most_sas}"),
         )?;
         self.refuse(
-            tunnel.vpn == Vpn::Hooks && tunnel.sas > 1,
+            matches!(tunnel.vpn, Vpn::Hooks | Vpn::Wireguard) && tunnel.sas > 1,
             "tunnel.sas",
-            "a VPN that hooks set up has no SAs to count",
+            "only IPsec has SAs to count",
+        )?;
+        let is_freebsd =
+            [&self.dut, &self.reference].iter().any(|it| it.backend == Backend::Setkey);
+        self.refuse(
+            tunnel.vpn == Vpn::Wireguard && (transport || is_freebsd),
+            "tunnel.vpn",
+            "WireGuard is built in for Linux gateways in tunnel mode: for others, use \"hooks\"",
+        )?;
+        self.refuse(
+            !self.tuning.is_empty() && self.dut.is_observed(),
+            "tuning",
+            "a gateway that is only observed takes no settings",
         )?;
         self.refuse(
             tunnel.replay_window > widest,
@@ -117,7 +129,11 @@ impl Plan {
             "reference",
             "there is none to reach",
         )?;
-        refuse(tunnel.vpn == Vpn::Hooks, "tunnel.vpn", "speaks only IPsec")?;
+        refuse(
+            matches!(tunnel.vpn, Vpn::Hooks | Vpn::Wireguard),
+            "tunnel.vpn",
+            "speaks only IPsec",
+        )?;
         refuse(tunnel.mode == Mode::Transport, "tunnel.mode", "needs a gateway in tunnel mode")?;
         refuse(
             self.dut.backend.uses_ike() && self.ike.is_none(),
@@ -269,7 +285,7 @@ impl Plan {
     /// Refuses to set up one end with keys that the other could never learn.
     pub(super) fn check_keys_are_shared(&self) -> Result<()> {
         let tunnel = &self.tunnel;
-        let random = if self.dut.backend.uses_ike() {
+        let random = if self.dut.backend.uses_ike() || tunnel.vpn == Vpn::Wireguard {
             tunnel.psk.is_none().then_some("psk")
         } else if tunnel.encryption_key.is_none() && tunnel.cipher.encryption_key_bytes() > 0 {
             Some("encryption_key")
@@ -282,7 +298,8 @@ impl Plan {
             Some(Role::Reference) => ". If there is none, give --peer",
             _ => "",
         };
-        match unreached.zip(random).filter(|_| tunnel.vpn == Vpn::Ipsec && !self.tester.is_peer()) {
+        let has_keys = matches!(tunnel.vpn, Vpn::Ipsec | Vpn::Wireguard);
+        match unreached.zip(random).filter(|_| has_keys && !self.tester.is_peer()) {
             Some((role, key)) => Err(self.fault(
                 &role.to_string(),
                 format!(

@@ -16,6 +16,7 @@ use crate::gateway::ike::IkePlan;
 use source::Source;
 
 use crate::gateway::tuning::PinningPlan;
+use crate::gateway::tuning::knobs::TuningPlan;
 use crate::gateway::{Gateway, Role, Site, TunnelPlan};
 use crate::remote::names::{Name, as_text};
 use crate::support::claim::Claim;
@@ -35,6 +36,8 @@ pub struct Plan {
     pub tester: TesterSection,
     pub hooks: Hooks,
     pub pinning: Option<PinningPlan>,
+    #[serde(skip_serializing_if = "TuningPlan::is_empty")]
+    pub tuning: TuningPlan,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ike: Option<IkePlan>,
     /// Read by the modules that are built on this one, through [`Plan::section`].
@@ -157,6 +160,7 @@ impl Plan {
             tunnel: self.tunnel.clone(),
             hooks: self.hooks.clone(),
             pinning: self.pinning.clone(),
+            tuning: self.tuning.clone(),
             peer: self.tester.is_peer(),
             ike: self.ike.clone(),
         }

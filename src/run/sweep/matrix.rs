@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::plan::listed_once;
 use super::{SweepPlan, Variant};
+use crate::gateway::Vpn;
 use crate::gateway::ike::Proposals;
 use crate::measure::Direction;
 use crate::result::store::{Dimension, Labels, MAX_POINTS};
@@ -27,6 +28,8 @@ pub struct Defaults {
 /// The state that the gateways must be in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Configuration {
+    /// Set if it is not the plan's.
+    pub vpn: Option<Vpn>,
     pub cipher: Option<Cipher>,
     pub family: Family,
     pub sas: u32,
@@ -57,14 +60,16 @@ pub struct Matrix<'a> {
 impl Case<'_> {
     /// `base` as this series has the gateways.
     pub fn plan(&self, base: &Plan) -> Plan {
-        let Configuration { cipher, family, sas, pinned } = self.configuration;
+        let Configuration { vpn, cipher, family, sas, pinned } = self.configuration;
         let mut plan = base.clone();
+        plan.tunnel.vpn = vpn.unwrap_or(plan.tunnel.vpn);
         plan.tunnel.cipher = cipher.unwrap_or(plan.tunnel.cipher);
         (plan.tunnel.family, plan.tunnel.sas) = (family, sas);
         plan.pinning = pinned.then(|| plan.pinning.take().unwrap_or_default());
         if let Some(proposals) = self.proposals {
             plan.ike.get_or_insert_default().proposals = Some(proposals.clone());
         }
+        self.variant.iter().for_each(|variant| variant.overwrite(&mut plan));
         plan
     }
 }
@@ -87,7 +92,13 @@ impl<'a> Matrix<'a> {
 
     pub fn new(plan: &'a SweepPlan, defaults: &Defaults) -> Result<Self> {
         plan.check()?;
-        let variants = or(plan.variants.iter().map(Some), None);
+        // A variant with a VPN of its own joins the list of VPNs, and is not measured with each.
+        let needs_plain = !plan.vpns.is_empty() && plan.variants.iter().all(|it| it.vpn.is_some());
+        let variants =
+            or(needs_plain.then_some(None).into_iter().chain(plan.variants.iter().map(Some)), None);
+        let vpns = or(plan.vpns.iter().copied().map(Some), None);
+        let compares_vpns =
+            !plan.vpns.is_empty() || plan.variants.iter().any(|it| it.vpn.is_some());
         let proposals = or(plan.proposals.iter().map(Some), None);
         let ciphers = or(plan.ciphers.iter().copied().map(Some), defaults.cipher);
         let families = or(plan.families.iter().copied(), defaults.family);
@@ -102,6 +113,7 @@ impl<'a> Matrix<'a> {
         let repeats = plan.repeats.unwrap_or(1);
         let counts = [
             variants.len(),
+            vpns.len(),
             proposals.len(),
             ciphers.len(),
             families.len(),
@@ -115,16 +127,24 @@ impl<'a> Matrix<'a> {
         ensure!(points <= MAX_POINTS, "this makes {points} points and the limit is {MAX_POINTS}");
 
         let case = |index| {
-            let [variant, proposal, cipher, family, sas, pinned, direction, size] =
+            let [variant, listed, proposal, cipher, family, sas, pinned, direction, size] =
                 digits(index, counts);
             let (variant, direction) = (variants[variant], directions[direction]);
+            let own_vpn = variant.and_then(|it| it.vpn);
+            let vpn = own_vpn.or(vpns[listed]);
+            let is_ipsec = vpn.is_none_or(|it| it == Vpn::Ipsec);
+            if own_vpn.is_some() && listed > 0 || !is_ipsec && proposal + cipher + sas > 0 {
+                return Ok(None);
+            }
             let configuration = Configuration {
-                cipher: ciphers[cipher],
+                vpn,
+                cipher: ciphers[cipher].filter(|_| is_ipsec),
                 family: families[family],
-                sas: sa_counts[sas],
+                sas: if is_ipsec { sa_counts[sas] } else { 1 },
                 pinned: pinning[pinned],
             };
-            let Configuration { cipher, family, sas, pinned } = configuration;
+            let (Configuration { cipher, family, sas, pinned, .. }, proposals) =
+                (configuration, proposals[proposal].filter(|_| is_ipsec));
             let label = &size_labels[size];
             let frames = match sizes[size] {
                 Some(size) => size.frames(family).with_context(|| format!("the size {label}"))?,
@@ -135,28 +155,33 @@ impl<'a> Matrix<'a> {
             let pinned = if pinned { "pinned" } else { "unpinned" };
             let words = [
                 (Dimension::Variant, variant.map(|variant| variant.name.clone())),
-                (Dimension::Proposal, proposals[proposal].map(Proposals::to_string)),
+                (Dimension::Vpn, vpn.filter(|_| own_vpn.is_none()).map(|vpn| vpn.to_string())),
+                (Dimension::Proposal, proposals.map(Proposals::to_string)),
                 (Dimension::Cipher, cipher.map(|cipher| cipher.to_string())),
                 (Dimension::Family, if_varied(families.len(), family.name().into())),
                 (Dimension::Sas, if_varied(sa_counts.len(), format!("{sas}-sa"))),
                 (Dimension::Direction, if_varied(directions.len(), direction.name().into())),
                 (Dimension::Pinning, if_varied(pinning.len(), pinned.into())),
                 // With a cipher and one size, the names are BSDRP's.
-                (Dimension::Size, (sizes.len() > 1 || cipher.is_none()).then(|| label.clone())),
+                (
+                    Dimension::Size,
+                    (sizes.len() > 1 || cipher.is_none() || compares_vpns).then(|| label.clone()),
+                ),
             ];
             let labels =
                 Labels(words.into_iter().filter_map(|(d, word)| Some((d, word?))).collect());
-            Ok(Case {
+            Ok(Some(Case {
                 name: labels.name(|_| true),
                 labels,
                 variant,
-                proposals: proposals[proposal],
+                proposals,
                 configuration,
                 direction,
                 frames,
-            })
+            }))
         };
-        let cases: Vec<Case<'a>> = (0..series).map(case).collect::<Result<_>>()?;
+        let cases: Vec<Case<'a>> =
+            (0..series).filter_map(|index| case(index).transpose()).collect::<Result<_>>()?;
         Ok(Self { cases, sizes: sizes.len(), repeats })
     }
 

@@ -8,9 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::sizes::{SizeLayer, SizeList};
 
+use crate::gateway::Vpn;
+use crate::gateway::hooks::Hooks;
 use crate::gateway::ike::Proposals;
+use crate::gateway::tuning::PinningPlan;
+use crate::gateway::tuning::knobs::TuningPlan;
 use crate::measure::Direction;
 use crate::result::SearchKind;
+use crate::run::plan::Plan;
 use crate::units::Family;
 use crate::wire::esp::Cipher;
 
@@ -26,6 +31,8 @@ pub struct SweepPlan {
     pub description: Option<String>,
     pub sizes: SizeList,
     pub sizes_are: SizeLayer,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub vpns: Vec<Vpn>,
     pub ciphers: Vec<Cipher>,
     /// For IKE.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -70,8 +77,9 @@ impl Written {
     }
 }
 
-/// A state of the lab that the user's own commands bring about, such as another kernel.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A state of the lab that the user's own commands bring about, such as another kernel, or other
+/// values for parts of the plan.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Variant {
     pub name: String,
@@ -81,6 +89,36 @@ pub struct Variant {
     pub after: Option<String>,
     /// How long each command may take.
     pub timeout_seconds: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vpn: Option<Vpn>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nic_offload: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hooks: Option<Hooks>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pinning: Option<PinningPlan>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tuning: Option<TuningPlan>,
+}
+
+impl Variant {
+    /// Whether it has values for the plan, which only gateways that we set up can take.
+    pub fn changes_plan(&self) -> bool {
+        let Self { vpn, nic_offload, hooks, pinning, tuning, .. } = self;
+        vpn.is_some()
+            || nic_offload.is_some()
+            || hooks.is_some()
+            || pinning.is_some()
+            || tuning.is_some()
+    }
+
+    /// Puts its sections in the place of the plan's.
+    pub fn overwrite(&self, plan: &mut Plan) {
+        plan.tunnel.nic_offload = self.nic_offload.unwrap_or(plan.tunnel.nic_offload);
+        self.hooks.iter().for_each(|hooks| plan.hooks = hooks.clone());
+        self.pinning.iter().for_each(|pinning| plan.pinning = Some(pinning.clone()));
+        self.tuning.iter().for_each(|tuning| plan.tuning = tuning.clone());
+    }
 }
 
 impl SweepPlan {
@@ -96,6 +134,7 @@ impl SweepPlan {
                 "the name of a variant must be 1 to {MAX_NAME_CHARS} characters on one line"
             );
         }
+        listed_once("vpns", self.vpns.iter().map(|vpn| vpn.name()))?;
         listed_once("ciphers", self.ciphers.iter().map(|cipher| cipher.name()))?;
         listed_once("proposals", self.proposals.iter().map(|it| &it.0))?;
         listed_once("families", &self.families)?;

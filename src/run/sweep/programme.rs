@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::hints::Hints;
-use super::{Matrix, SweepPlan, curve};
+use super::{Matrix, SweepPlan, Variant, curve};
 use crate::benchmark::{Attempt, Keep, Settings};
 use crate::gateway::Vpn;
 use crate::report::{Report, Summary, one_line, some};
@@ -44,12 +44,27 @@ impl<'a> Sweep<'a> {
             "to vary ciphers, SAs or pinning, the plan must say how to reach the gateways: \
              set `ssh` under [dut] and [reference], without `observe`, or give [hooks]"
         );
+        let SweepPlan { vpns, variants, .. } = &description.sweep;
         ensure!(
-            description.plan.tunnel.vpn != Vpn::Clear || ciphers.is_empty(),
-            "a plan with vpn = \"clear\" has no ciphers to sweep"
+            description.plan.site().is_managed()
+                || description.is_simulated()
+                || vpns.is_empty() && !variants.iter().any(Variant::changes_plan),
+            "to vary the VPN or the gateways' settings, the plan must say how to reach them: set \
+             `ssh` under [dut] and [reference], without `observe`"
+        );
+        let vpn = description.plan.tunnel.vpn;
+        ensure!(
+            !matches!(vpn, Vpn::Clear | Vpn::Wireguard)
+                || ciphers.is_empty()
+                || vpns.contains(&Vpn::Ipsec),
+            "a plan with vpn = \"{vpn}\" has no ciphers to sweep"
         );
         let mut seen = HashSet::new();
-        for case in matrix.cases.iter().filter(|case| seen.insert(case.configuration)) {
+        for case in matrix
+            .cases
+            .iter()
+            .filter(|case| seen.insert((case.configuration, case.variant.map(|it| &it.name))))
+        {
             let plan = case.plan(&description.plan);
             plan.check()
                 .and_then(|()| description.flows(&plan))
@@ -124,8 +139,9 @@ impl Programme for Sweep<'_> {
         let (description, case) = (self.description, &self.matrix.cases[step.series]);
         let mut settings =
             Settings { hint: self.hints.hint(step.series), ..description.settings.clone() };
-        settings.tunnel.cipher =
-            case.configuration.cipher.filter(|_| description.plan.tunnel.vpn == Vpn::Ipsec);
+        let vpn = case.configuration.vpn.unwrap_or(description.plan.tunnel.vpn);
+        settings.tunnel.cipher = case.configuration.cipher.filter(|_| vpn == Vpn::Ipsec);
+        settings.tunnel.is_wireguard = vpn == Vpn::Wireguard;
         // With one seed, every repeat would draw the same noise.
         let mut point = SearchPoint { description, case, seed: Some(step.place) };
         let mut attempt = point.search(testbed, &settings, step.repeat, &|_| {}, keep)?;

@@ -190,7 +190,7 @@ impl LinuxTuning {
             }
         }
         let change = Change::new(format!("give {name} {count} queues"), commands, undo);
-        steps.changes.push(change.advising(FOR_CHANNELS));
+        steps.changes.push(change.advising(FOR_CHANNELS).resetting_link());
     }
 
     /// What `tuna isolate` does: moves other interrupts, kernel workers and threads away.

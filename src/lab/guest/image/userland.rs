@@ -35,7 +35,7 @@ impl Userland {
     pub fn fetch(software: Software) -> Result<Self> {
         let (suite, wanted) = match software {
             Software::Debian12 => (DEBIAN_12, FULL),
-            Software::Newest => (TESTING, FULL),
+            Software::Newest => (TESTING, &[FULL, &["linux-perf"]].concat()[..]),
             Software::Busybox => (STABLE, SMALL),
         };
         let recipe = (suite, wanted, LEFT_OUT, FINISH);

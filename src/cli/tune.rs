@@ -1,0 +1,82 @@
+//! `equilibrium tune`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::Exit;
+use super::output::ResumingFlags;
+use crate::run::flags::{Flags, FrameFlags, GoalFlags, LabFlags, values};
+use crate::run::tune::{TuneOptions, TuneStudy};
+use crate::run::{Description, session};
+use crate::support::console;
+
+/// There are many searches, and their repeats do the averaging.
+const TRIAL: Duration = Duration::from_secs(10);
+const LATENCY_SHARE: f64 = 0.5;
+
+/// Try settings on the DUT, and report which make it faster
+#[derive(Args, Debug)]
+#[command(before_help = "Examples:
+  equilibrium tune plan.toml -t eth2 -r eth3 --dry-run      What would be tried, and how long that takes
+  equilibrium tune plan.toml -t eth2 -r eth3 --out tuned
+
+Full trials last 10 s, and latency is measured at 50% of each rate, unless you say otherwise.
+After an interruption, the same command resumes.")]
+pub struct TuneArgs {
+    /// The gateways, with a login to the DUT
+    #[arg(value_name = "PLAN.toml")]
+    plan: PathBuf,
+    /// Try only these settings, like rps,esp_gro
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Also try these, which let the test's flows bypass rules: no_tracking, flow_table
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    allow: Vec<String>,
+    /// The searches with each setting; the best gets twice as many more
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(2..=20))]
+    repeat: u32,
+    /// Begin no search after this long
+    #[arg(long, value_name = "TIME", default_value = "2h", value_parser = values::time)]
+    budget: Duration,
+    /// Show the settings and the estimated time, and stop
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    lab: LabFlags,
+    #[command(flatten)]
+    frames: FrameFlags,
+    #[command(flatten)]
+    goal: GoalFlags,
+    #[command(flatten)]
+    results: ResumingFlags,
+}
+
+pub fn run(args: TuneArgs) -> Result<Exit> {
+    let TuneArgs { plan, only, allow, repeat, budget, dry_run, lab, frames, mut goal, results } =
+        args;
+    goal.trial_seconds = goal.trial_seconds.or(Some(TRIAL));
+    goal.latency.extend(goal.latency.is_empty().then_some(LATENCY_SHARE));
+    let description =
+        Description::resolve(Flags { plan: Some(plan), lab, frames, goal, ..Flags::default() })?;
+    let options = TuneOptions { rounds: repeat, only, allowed: allow, budget, is_dry: dry_run };
+    let (mut study, out) = (TuneStudy::new(&description, &options)?, results.destination());
+    console::note(study.announcement());
+    ensure!(study.has_offers(), "this gateway can take none of the settings");
+    if dry_run {
+        return session::rehearse(&description, &mut study, &out).map(|()| Exit::Success);
+    }
+    ensure!(
+        results.output.run(&description, &mut study, &out)?.is_finished,
+        "the --budget of {} is spent{}",
+        humantime::format_duration(budget),
+        if out.folder.is_some() {
+            ": the same command resumes"
+        } else {
+            "; with --out, a run can be resumed"
+        }
+    );
+    Ok(Exit::Success)
+}

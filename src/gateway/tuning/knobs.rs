@@ -1,0 +1,159 @@
+//! The `[tuning]` section of a plan: settings of the DUT, each made, read back and restored.
+
+use std::num::NonZeroU32;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::gateway::{End, Role};
+use crate::remote::shell::quote;
+use crate::remote::{Change, Host, Sections};
+use crate::support::input::named_choices;
+
+/// What is not set stays as it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TuningPlan {
+    pub rps: bool,
+    pub per_cpu_sas: bool,
+    pub esp_gro: bool,
+    pub pcrypt: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ring_size: Option<NonZeroU32>,
+    pub no_tracking: bool,
+    pub flow_table: bool,
+    pub async_crypto: bool,
+    pub netisr: bool,
+}
+
+named_choices!(
+    /// A key of that section.
+    Knob, "setting", {
+        Rps = "rps",
+        PerCpuSas = "per_cpu_sas",
+        EspGro = "esp_gro",
+        Pcrypt = "pcrypt",
+        RingSize = "ring_size",
+        NoTracking = "no_tracking",
+        FlowTable = "flow_table",
+        AsyncCrypto = "async_crypto",
+        Netisr = "netisr",
+    }
+);
+
+impl Knob {
+    pub const ALL: [Self; 9] = [
+        Self::Rps,
+        Self::PerCpuSas,
+        Self::EspGro,
+        Self::Pcrypt,
+        Self::RingSize,
+        Self::NoTracking,
+        Self::FlowTable,
+        Self::AsyncCrypto,
+        Self::Netisr,
+    ];
+}
+
+impl TuningPlan {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// The switch of `knob`, unless it takes a number.
+    pub fn switch(&mut self, knob: Knob) -> Option<&mut bool> {
+        Some(match knob {
+            Knob::Rps => &mut self.rps,
+            Knob::PerCpuSas => &mut self.per_cpu_sas,
+            Knob::EspGro => &mut self.esp_gro,
+            Knob::Pcrypt => &mut self.pcrypt,
+            Knob::RingSize => return None,
+            Knob::NoTracking => &mut self.no_tracking,
+            Knob::FlowTable => &mut self.flow_table,
+            Knob::AsyncCrypto => &mut self.async_crypto,
+            Knob::Netisr => &mut self.netisr,
+        })
+    }
+
+    /// Those that are set.
+    pub fn knobs(&self) -> Vec<Knob> {
+        let is_set =
+            |&knob: &Knob| self.clone().switch(knob).map_or(self.ring_size.is_some(), |it| *it);
+        Knob::ALL.into_iter().filter(is_set).collect()
+    }
+}
+
+/// What makes one setting. Each change fails unless the new value reads back.
+#[derive(Debug, Default)]
+pub struct Tweak {
+    /// Empty if it is so already, or if the VPN's own configuration has it.
+    pub changes: Vec<Change>,
+    /// Whether they must come before the SAs, and not after the pinning.
+    pub is_early: bool,
+    /// A command that succeeds once traffic has used it, where that can fall back in silence.
+    pub proof: Option<String>,
+}
+
+/// What a gateway says that it can take.
+pub struct Abilities(String);
+
+impl Abilities {
+    pub fn read(end: &End, host: &Host) -> Result<Self> {
+        let ports = Vec::from_iter(end.interfaces().into_iter().map(quote)).join(" ");
+        let script = end.platform().commands().abilities;
+        let text = host.run(&format!("set +e\nexec 2>/dev/null\nset -- {ports}\n{script}exit 0"));
+        text.map(Self).with_context(|| format!("cannot read the settings of {}", host.label))
+    }
+
+    fn sections(&self) -> Sections<'_> {
+        Sections::split(&self.0)
+    }
+
+    /// The error says why the gateway cannot take `knob`.
+    pub fn tweak(&self, knob: Knob, end: &End) -> Result<Tweak> {
+        end.platform().tweak(knob, end, &self.sections())
+    }
+
+    pub fn cpus(&self) -> u32 {
+        self.sections().number("cpus").unwrap_or(1)
+    }
+
+    /// The least among `end`'s ports of the most that each can have of `what`, and of what it has.
+    fn room(&self, what: &str, end: &End) -> Option<[u32; 2]> {
+        let (sections, ports) = (self.sections(), end.interfaces());
+        let of = |port: &&str, at: usize| {
+            sections.lines(&format!("{what} {port}")).get(at)?.parse().ok()
+        };
+        let [most, now] = [0, 1].map(|at| ports.iter().map(|port| of(port, at)).min().flatten());
+        Some([most?, now?])
+    }
+
+    pub fn ring_slots(&self, end: &End) -> Option<[u32; 2]> {
+        self.room("rings", end)
+    }
+
+    pub fn queues(&self, end: &End) -> Option<[u32; 2]> {
+        self.room("channels", end)
+    }
+}
+
+/// What makes the plan's settings on this gateway. Only the DUT has any.
+pub fn tweaks(end: &End, host: &Host) -> Result<Vec<(Knob, Tweak)>> {
+    if end.role != Role::Dut || end.site.tuning.is_empty() {
+        return Ok(Vec::new());
+    }
+    let abilities = Abilities::read(end, host)?;
+    let tweak = |knob| {
+        let tweak = abilities.tweak(knob, end);
+        Ok((knob, tweak.with_context(|| format!("{} cannot take tuning.{knob}", host.label))?))
+    };
+    end.site.tuning.knobs().into_iter().map(tweak).collect()
+}
+
+/// `commands`, and then a failure unless `check` succeeds.
+pub fn checked(commands: &str, check: &str) -> String {
+    format!(
+        "{}\n{check} || {{ echo 'the new value does not read back' >&2; exit 1; }}",
+        commands.trim_end()
+    )
+}
