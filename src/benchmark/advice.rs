@@ -144,9 +144,9 @@ impl Checkup<'_> {
 
     fn firewall(&self) -> Option<Suggestion> {
         let rules = self.gateway.machine.firewall_rules?;
-        let least = if self.gateway.profile.is_some() { 1 } else { MANY_RULES };
         let guess = (rules as f64 / 500.0).min(10.0);
-        let (gain, cost) = self.profiled(Subsystem::Firewall, guess).filter(|_| rules >= least)?;
+        let (gain, cost) =
+            self.profiled(Subsystem::Firewall, guess).filter(|_| rules >= MANY_RULES)?;
         let action = match (self.is_freebsd(), cost.is_empty()) {
             (true, _) => {
                 "Put addresses into tables, and the tunnel's rules first (`pfctl -sr`, `ipfw list`)"
@@ -181,7 +181,14 @@ impl Checkup<'_> {
             "Connections are tracked on {}: {entries} entries, with our {flows} flows",
             self.name
         );
-        suggest(gain.min(0.15), "connection-tracking", evidence, action)
+        // A profile counts tracking as firewall, so with many rules its share is unknown.
+        let has_many_rules = self.gateway.machine.firewall_rules >= Some(MANY_RULES);
+        suggest(
+            if has_many_rules { gain.min(0.15) } else { gain },
+            "connection-tracking",
+            evidence,
+            action,
+        )
     }
 
     fn fragments(&self) -> Option<Suggestion> {
@@ -208,16 +215,26 @@ impl Checkup<'_> {
         let is_one_sa = gateway.sas.len() == ways.len() && gateway.sas.iter().all(|sa| sa.spi != 0);
         if decrypts && is_one_sa {
             let or = if self.is_freebsd() { "async_crypto" } else { "pcrypt" };
+            let queues = self
+                .queues(&cores)
+                .map(|it| format!(". More SAs need this too: {}", it.step.action));
             return suggest(
                 1.2,
                 "one-sa",
                 format!("One SA reaches {name} on one queue: {cores}"),
                 format!(
-                    "Set `sas = {}` under [tunnel], or `{or} = true` under [tuning]",
-                    gateway.cores.len()
+                    "Set `sas = {}` under [tunnel], or `{or} = true` under [tuning]{}",
+                    gateway.cores.len(),
+                    queues.unwrap_or_default()
                 ),
             );
         }
+        self.queues(&cores)
+    }
+
+    /// `cores` says how they are used.
+    fn queues(&self, cores: &str) -> Option<Suggestion> {
+        let (gateway, name) = (self.gateway, self.name);
         let nic = self.receiving_nic().filter(|_| self.occasion.flows > 1)?;
         match (nic.receive_queues?, &nic.interrupt_cpus[..]) {
             (1, _) => suggest(
@@ -225,7 +242,7 @@ impl Checkup<'_> {
                 "one-queue",
                 format!("{} of {name} has one receive queue: {cores}", nic.name),
                 format!(
-                    "Give it more (`ethtool -L {} combined {}`), or set `rps = true` under [tuning]",
+                    "Give the NIC more queues if it can (`ethtool -L {} combined {}`), or set `rps = true` under [tuning]",
                     nic.name,
                     gateway.cores.len()
                 ),
@@ -284,7 +301,7 @@ impl Checkup<'_> {
             (*count as f64 / self.occasion.trial?.sent.max(1) as f64 * 100.0).min(1.0),
             "replay-window",
             format!("The replay window of {} dropped {count} packets", self.name),
-            "If packets are reordered on the way, widen it: `replay_window = 1024` under [tunnel]",
+            "If packets are reordered on the way, widen it with a larger `replay_window` under [tunnel]",
         )
     }
 

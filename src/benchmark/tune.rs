@@ -138,6 +138,12 @@ impl Trail<'_> {
         outer.first().copied().filter(|_| 2 * outer.len() > baseline.len())
     }
 
+    fn is_limited_by_reference(&self) -> bool {
+        let baseline = self.groups(&[TuneStage::Confirm]).remove(0).searches;
+        let limited = baseline.iter().filter(|it| it.result.limited_by == LimitedBy::Reference);
+        2 * limited.count() >= baseline.len()
+    }
+
     /// `not_tried` is what the gateway was known to lack beforehand.
     pub fn conclude(&self, mut not_tried: Vec<Omission>, is_finished: bool) -> TuneResult {
         for point in self.0 {
@@ -169,6 +175,11 @@ impl Trail<'_> {
                 limit.name()
             ),
             _ if !is_finished => "The run is not finished, so no gain is claimed.".to_owned(),
+            (_, Some(effect)) if shown.is_some() && self.is_limited_by_reference() => format!(
+                "{} made the tunnel faster: {}. The baseline was limited by the reference endpoint, so the gain may be its own.",
+                effect.settings.join(" with "),
+                interval(effect)
+            ),
             (_, Some(effect)) if shown.is_some() => {
                 format!(
                     "{} made the gateway faster: {}.",

@@ -59,17 +59,18 @@ pub fn run(args: TuneArgs) -> Result<Exit> {
         args;
     goal.trial_seconds = goal.trial_seconds.or(Some(TRIAL));
     goal.latency.extend(goal.latency.is_empty().then_some(LATENCY_SHARE));
-    let description =
+    let mut description =
         Description::resolve(Flags { plan: Some(plan), lab, frames, goal, ..Flags::default() })?;
     let options = TuneOptions { rounds: repeat, only, allowed: allow, budget, is_dry: dry_run };
-    let (mut study, out) = (TuneStudy::new(&description, &options)?, results.destination());
+    let (mut study, out) = (TuneStudy::new(&mut description, &options)?, results.destination());
+    let description = study.description();
     console::note(study.announcement());
-    ensure!(study.has_offers(), "this gateway can take none of the settings");
+    ensure!(study.has_offers(), "there is no setting to try, for the reasons above");
     if dry_run {
-        return session::rehearse(&description, &mut study, &out).map(|()| Exit::Success);
+        return session::rehearse(description, &mut study, &out).map(|()| Exit::Success);
     }
     ensure!(
-        results.output.run(&description, &mut study, &out)?.is_finished,
+        results.output.run(description, &mut study, &out)?.is_finished,
         "the --budget of {} is spent{}",
         humantime::format_duration(budget),
         if out.folder.is_some() {

@@ -37,6 +37,7 @@ pub struct Deployment {
     /// Where the tester finds the SAs, if it is their far end.
     keyring: Option<Keyring>,
     proofs: Vec<(Knob, String)>,
+    tuning_commands: String,
     restore_on_drop: bool,
 }
 
@@ -44,6 +45,8 @@ pub struct Deployment {
 struct Workload {
     role: Role,
     before: Vec<Change>,
+    /// How many of `before` are settings; the VPN follows them.
+    early_settings: usize,
     after: Vec<Change>,
     /// The commands that show that traffic has used a setting.
     proofs: Vec<(Knob, String)>,
@@ -62,8 +65,9 @@ impl Workload {
             if tweak.is_early { &mut before } else { &mut after }.extend(tweak.changes);
             proofs.extend(tweak.proof.map(|proof| (knob, proof)));
         }
+        let early_settings = before.len();
         before.extend(end.changes(survey, keys, options.flush)?);
-        Ok(Self { role: end.role, before, after, proofs })
+        Ok(Self { role: end.role, before, early_settings, after, proofs })
     }
 }
 
@@ -78,10 +82,19 @@ impl Deployment {
             Workload::of(end, host, end.role.pick(surveys.each_ref()), &keys, options)
         })?;
         match set_up(&site, &keys, &work) {
-            Ok(done) => {
+            Ok((done, tuning_commands)) => {
                 let (sequence, keyring) = Default::default();
                 let proofs = work.into_iter().flat_map(|it| it.proofs).collect();
-                Ok(Self { site, done, sequence, keys, keyring, proofs, restore_on_drop: true })
+                Ok(Self {
+                    site,
+                    done,
+                    sequence,
+                    keys,
+                    keyring,
+                    proofs,
+                    tuning_commands,
+                    restore_on_drop: true,
+                })
             }
             Err(fault) => Err(match restore(&site) {
                 Ok(_) => anyhow!("{fault:#}; all changes were rolled back"),
@@ -129,6 +142,11 @@ impl Deployment {
         let script = self.proofs.iter().map(|(knob, proof)| format!("{proof} || echo {knob}\n"));
         let printed = host.run(&format!("echo '== idle'\n{}", String::from_iter(script)))?;
         Ok(Sections::split(&printed).lines("idle").iter().map(|&key| key.to_owned()).collect())
+    }
+
+    /// What pinned and tuned the DUT, in the order in which it ran.
+    pub fn tuning_commands(&self) -> &str {
+        &self.tuning_commands
     }
 
     /// Leaves the plan in force.
@@ -252,31 +270,37 @@ pub fn survey(site: &Site) -> Result<(Site, [Survey; 2])> {
     Ok((site, surveys))
 }
 
-fn set_up(site: &Site, keys: &Keys, work: &[Workload]) -> Result<Steps<String>> {
+/// Also gives the commands that pinned and tuned the DUT.
+fn set_up(site: &Site, keys: &Keys, work: &[Workload]) -> Result<(Steps<String>, String)> {
     let apply = |host: &Host, changes: &[Change]| -> Result<Vec<String>> {
         interrupt::check()?;
         journal::apply(host, changes)?;
         Ok(changes.iter().map(|change| change.description.clone()).collect())
     };
-    let mut done = on_each(site, |end, host| {
-        let mut done = Vec::new();
+    let each = on_each(site, |end, host| {
+        let (mut done, mut settings) = (Vec::new(), Vec::new());
         for work in work.iter().filter(|it| it.role == end.role) {
             done.extend(apply(host, &work.before)?);
+            settings.extend(work.before[..work.early_settings].iter().map(Change::to_string));
             for round in PINNING_ROUNDS {
-                done.extend(apply(host, &pinning(end, host, round)?)?);
+                let changes = pinning(end, host, round)?;
+                done.extend(apply(host, &changes)?);
+                settings.extend(changes.iter().map(Change::to_string));
             }
             done.extend(apply(host, &work.after)?);
+            settings.extend(work.after.iter().map(Change::to_string));
         }
         done.extend(apply(host, site.hooks.of(end.role).change(site, end.role, keys).as_slice())?);
-        Ok((host.label.clone(), done))
+        Ok(((host.label.clone(), done), end.role.pick([settings.concat(), String::new()])))
     })?;
+    let (mut done, commands): (Steps<String>, String) = each.into_iter().unzip();
     if let Some(host) = site.tester_host()? {
         let hook = apply(&host, site.hooks.tester.change(site, Role::Dut, keys).as_slice())?;
         done.push((host.label, hook));
     }
     negotiate(site)?;
     await_sas(site)?;
-    interrupt::check().map(|()| done)
+    interrupt::check().map(|()| (done, commands))
 }
 
 type PinningRound = fn(&Host, gateway::Os, &[&str], &tuning::PinningPlan) -> Result<Vec<Change>>;

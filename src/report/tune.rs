@@ -16,6 +16,10 @@ const METHOD: &str = "Each setting was measured in turn with the baseline. The i
     those searches can show a gain. Rates count Ethernet frames without their FCS.";
 const PLAN: &str = "For the plan";
 const COMMANDS: &str = "For the DUT, as root at each boot, before its VPN starts";
+const BYPASS: &str = "With these settings the test's flows bypass some of the DUT's rules. The \
+    commands match only the test's addresses and ports: put in your own if you accept that.";
+const PINNING: &str = "Every gateway with a login was pinned, and the commands are the DUT's. The \
+    numbers of its interrupts can change when it boots.";
 
 pub fn conclusion(stored: &Stored<TunePoint>) -> TuneResult {
     let points = Vec::from_iter(stored.points.iter().filter_map(Point::finished).cloned());
@@ -97,7 +101,10 @@ pub fn report(result: &TuneResult, run: Option<&Manifest>) -> Report {
     let searches = || result.tune_points.iter().filter_map(|it| Some(&it.search.as_ref()?.result));
     let is_model = searches().any(|it| it.engine == "simulated");
     let limits = searches().filter(|it| it.limited_by != LimitedBy::Device).count();
+    let has = |names: [&str; 2]| result.best.iter().any(|it| names.contains(&it.as_str()));
     let caveats = [
+        has(["no_tracking", "flow_table"]).then(|| BYPASS.to_owned()),
+        has(["pinning", "queues"]).then(|| PINNING.to_owned()),
         is_model.then(|| "These figures come from a modelled gateway. No packet was sent.".to_owned()),
         (limits > 0).then(|| {
             let all = searches().count();

@@ -115,6 +115,17 @@ impl<'a> Testbed<'a> {
         self.ports.take_if(|((.., dialled), _)| ports_too || dialled.is_some());
     }
 
+    /// Lets a set-up that has failed be tried once more.
+    pub fn forget_failure(&mut self) {
+        self.broken = None;
+        self.distrust(true);
+    }
+
+    /// What pinned and tuned the DUT as it is now.
+    pub fn tuning_commands(&self) -> &str {
+        self.deployment.as_ref().map_or("", |(_, applied)| applied.tuning_commands())
+    }
+
     /// Whether the ports have never opened, and no other point would open them differently.
     pub fn is_hopeless(&self) -> bool {
         let sweep = &self.description.sweep;
@@ -267,7 +278,7 @@ impl<'a> Testbed<'a> {
         let is_in_force = self.deployment.as_ref().is_some_and(|(applied, _)| *applied == site);
         if std::mem::take(&mut self.is_stale) || !is_in_force {
             self.restore_gateways();
-            if site.is_managed() {
+            if site.is_managed() || !site.tuning.is_empty() {
                 let mut chosen = plan.deployable()?;
                 chosen.tunnel.sa_addresses = self.sa_addresses;
                 let mut deployment = Deployment::apply(&chosen, ApplyOptions::default())?;

@@ -1,5 +1,6 @@
 //! What `tune` chooses and claims on gateways whose gains are known.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
@@ -58,6 +59,12 @@ fn what_helps_is_combined_and_what_bypasses_rules_needs_its_name() {
     assert_eq!(result["recipe"]["plan"], "[tuning]\nrps = true\n[tunnel]\nsas = 4\n");
     let [low, high] = ["low", "high"].map(|end| result["confirmation"][end].as_f64().unwrap());
     assert!(low < 0.56 && 0.56 < high, "{low} {high}");
+    let flows = result["tune_points"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|it| it["search"]["flows"].as_u64());
+    assert_eq!(BTreeSet::from_iter(flows), [284].into());
     assert!(result["not_tried"].to_string().contains("--allow no_tracking"));
     for source in ["out", "out/tune.json"] {
         common::succeed(&mut run(&folder, &format!("report {source} --out again")));
@@ -117,6 +124,28 @@ fn vpns_share_a_graph_and_wireguards_overhead_is_in_the_verdict() {
     assert_eq!([&series[0]["limited_by"], &series[3]["limited_by"]], ["device", "tunnel_link"]);
     let graph = fs::read_to_string(folder.path().join("out/throughput.svg")).unwrap();
     assert!(names.iter().all(|name| graph.contains(name)), "{graph}");
+}
+
+#[test]
+fn settings_that_could_not_take_effect_are_refused() {
+    let (folder, logins) =
+        (gateway(json!({}), 1), "[dut]\nssh = 'dut'\n[reference]\nssh = 'reference'\n[sweep]\n");
+    for (sweep, cause) in [
+        (
+            "vpns = ['clear', 'ipsec']\n[tuning]\nesp_gro = true",
+            "tuning.esp_gro: it serves only IPsec",
+        ),
+        ("vpns = ['clear', 'wireguard']\nsa_counts = [4]", "`vpns` lacks it"),
+        ("pinning = [false, true]\n[[sweep.variant]]\nname = 'q'\npinning = {}", "always pinned"),
+    ] {
+        fs::write(folder.path().join("plan.toml"), format!("{logins}{sweep}")).unwrap();
+        let fault =
+            common::error(&mut run(&folder, "sweep plan.toml --simulate model.json --out out"));
+        assert!(fault.contains(cause), "{fault}");
+    }
+    fs::write(folder.path().join("plan.toml"), "[tuning]\nrps = true").unwrap();
+    let fault = common::error(&mut run(&folder, "dut apply plan.toml"));
+    assert!(fault.contains("nothing can make these settings"), "{fault}");
 }
 
 #[test]

@@ -41,6 +41,8 @@ pub fn run(args: &RenderArgs) -> Result<()> {
     let names_proposals = site.ike.as_ref().is_some_and(|ike| ike.esp_proposals.is_some());
     let name = args.name.as_deref().unwrap_or(if names_proposals {
         "ike"
+    } else if site.tunnel.vpn == Vpn::Wireguard {
+        site.tunnel.vpn.name()
     } else {
         site.tunnel.cipher.name()
     });
@@ -54,6 +56,12 @@ pub fn run(args: &RenderArgs) -> Result<()> {
         say(path.display());
         Ok(path)
     };
+    if !site.tuning.is_empty() {
+        note("Note: the files lack the commands for [tuning]. `dut apply --dry-run` shows them.");
+    }
+    if site.tunnel.vpn == Vpn::Wireguard {
+        note("Note: after network.sh, run `wg setconf wg-bench /etc/wireguard/wg-bench.conf`.");
+    }
     if let Some(ike) = site.dialled() {
         emit("dut/settings.txt".into(), &form::settings(&site, ike, &keys)?)?;
         // Files would need the gateway's own certificate, or its addresses behind the router.

@@ -6,7 +6,7 @@ echo '== strongswan'; swanctl --version --daemon | awk '{ print $2 }'
 echo '== tracked'; cat /proc/sys/net/netfilter/nf_conntrack_count
 echo '== sas'; ip xfrm state count | awk '{ print $3 }'
 echo '== tables'; nft list tables && echo works
-for module in esp4_offload esp6_offload pcrypt tcrypt; do
+for module in esp4_offload esp6_offload pcrypt tcrypt nft_flow_offload; do
     echo "== $module"
     if [ -d /sys/module/$module ]; then echo loaded; elif modprobe -nq $module; then echo present; fi
 done

@@ -14,9 +14,7 @@ use crate::wire::flows::Flows;
 
 pub fn tweak(knob: Knob, end: &End, abilities: &Sections) -> Result<Tweak> {
     let needs_cores = matches!(knob, Knob::Rps | Knob::PerCpuSas | Knob::Pcrypt);
-    let needs_sas = matches!(knob, Knob::PerCpuSas | Knob::EspGro | Knob::Pcrypt);
     ensure!(!needs_cores || abilities.number::<u32>("cpus") > Some(1), "it has one CPU");
-    ensure!(!needs_sas || end.has_sas(), "it serves only IPsec");
     ensure!(
         end.gateway.namespace.is_none() || !matches!(knob, Knob::EspGro | Knob::Pcrypt),
         "it is a namespace, and a module would change the whole machine"
@@ -234,7 +232,10 @@ fn flow_table(end: &End, abilities: &Sections) -> Result<Tweak> {
     );
     let change =
         table(NAME, "let the test's flows bypass the rules, by a flow table", &body, abilities)?;
+    // nft would load it by itself, and leave it loaded. It may also be part of the kernel.
+    let load = module("nft_flow_offload", abilities).ok().flatten();
+    let load = load.filter(|_| end.gateway.namespace.is_none());
     let proof =
         format!("[ $((2 * {})) -lt {} ]", counted(NAME, "forwarded"), counted(NAME, "arriving"));
-    late(vec![change], Some(proof))
+    late(load.into_iter().chain([change]).collect(), Some(proof))
 }

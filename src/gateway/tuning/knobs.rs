@@ -53,6 +53,10 @@ impl Knob {
         Self::AsyncCrypto,
         Self::Netisr,
     ];
+
+    pub fn serves_only_ipsec(self) -> bool {
+        matches!(self, Self::PerCpuSas | Self::EspGro | Self::Pcrypt | Self::AsyncCrypto)
+    }
 }
 
 impl TuningPlan {
@@ -118,14 +122,16 @@ impl Abilities {
         self.sections().number("cpus").unwrap_or(1)
     }
 
-    /// The least among `end`'s ports of the most that each can have of `what`, and of what it has.
+    /// The most of `what` that all of `end`'s ports can have, and the least that one has. If one has
+    /// more than another can, both are that least, since one value for all would take some away.
     fn room(&self, what: &str, end: &End) -> Option<[u32; 2]> {
         let (sections, ports) = (self.sections(), end.interfaces());
         let of = |port: &&str, at: usize| {
             sections.lines(&format!("{what} {port}")).get(at)?.parse().ok()
         };
         let [most, now] = [0, 1].map(|at| ports.iter().map(|port| of(port, at)).min().flatten());
-        Some([most?, now?])
+        let is_uneven = ports.iter().any(|port| of(port, 1) > most);
+        Some([if is_uneven { now? } else { most? }, now?])
     }
 
     pub fn ring_slots(&self, end: &End) -> Option<[u32; 2]> {

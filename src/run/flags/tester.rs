@@ -193,6 +193,11 @@ impl TesterFlags {
         self.wait
     }
 
+    /// As if the flag had been given.
+    pub fn set_destinations(&mut self, destinations: AddressRange) {
+        self.destinations = Some(destinations);
+    }
+
     /// `base`, as changed by the flags.
     pub fn flows_from(&self, base: Flows) -> Result<Flows> {
         for range in self.sources.iter().chain(&self.destinations) {

@@ -66,6 +66,10 @@ impl Plan {
             "tuning",
             "a gateway that is only observed takes no settings",
         )?;
+        for knob in self.tuning.knobs() {
+            let is_useless = knob.serves_only_ipsec() && tunnel.vpn != Vpn::Ipsec;
+            self.refuse(is_useless, &format!("tuning.{knob}"), "it serves only IPsec")?;
+        }
         self.refuse(
             tunnel.replay_window > widest,
             "tunnel.replay_window",

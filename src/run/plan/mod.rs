@@ -148,6 +148,11 @@ impl Plan {
     /// The site, if it can be set up.
     pub fn deployable(&self) -> Result<Site> {
         self.check()?;
+        self.refuse(
+            !self.tuning.is_empty() && self.site().host(Role::Dut).is_none(),
+            "tuning",
+            "nothing can make these settings: say how to reach the DUT, with ssh, namespace or local under [dut]",
+        )?;
         ensure!(self.site().is_managed(), UNREACHABLE);
         self.check_keys_are_shared().map(|()| self.site())
     }

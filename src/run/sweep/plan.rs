@@ -134,6 +134,19 @@ impl SweepPlan {
                 "the name of a variant must be 1 to {MAX_NAME_CHARS} characters on one line"
             );
         }
+        ensure!(
+            self.pinning.is_empty() || self.variants.iter().all(|it| it.pinning.is_none()),
+            "a variant with its own pinning is always pinned: drop it, or the list `pinning`"
+        );
+        let vpns = self.vpns.iter().chain(self.variants.iter().flat_map(|it| &it.vpn));
+        ensure!(
+            self.vpns.is_empty()
+                || vpns.into_iter().any(|&it| it == Vpn::Ipsec)
+                || self.ciphers.is_empty()
+                    && self.sa_counts.is_empty()
+                    && self.proposals.is_empty(),
+            "ciphers, proposals and sa_counts serve only IPsec, and `vpns` lacks it"
+        );
         listed_once("vpns", self.vpns.iter().map(|vpn| vpn.name()))?;
         listed_once("ciphers", self.ciphers.iter().map(|cipher| cipher.name()))?;
         listed_once("proposals", self.proposals.iter().map(|it| &it.0))?;

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::hints::Hints;
 use super::{Matrix, SweepPlan, Variant, curve};
 use crate::benchmark::{Attempt, Keep, Settings};
-use crate::gateway::Vpn;
+use crate::gateway::{Role, Vpn};
 use crate::report::{Report, Summary, one_line, some};
 use crate::result::store::{Dimension, Manifest, Measurement, RunKind, Stored};
 use crate::run::Description;
@@ -46,7 +46,7 @@ impl<'a> Sweep<'a> {
         );
         let SweepPlan { vpns, variants, .. } = &description.sweep;
         ensure!(
-            description.plan.site().is_managed()
+            description.plan.site().host(Role::Dut).is_some()
                 || description.is_simulated()
                 || vpns.is_empty() && !variants.iter().any(Variant::changes_plan),
             "to vary the VPN or the gateways' settings, the plan must say how to reach them: set \

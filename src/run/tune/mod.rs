@@ -20,7 +20,8 @@ use crate::report::{self, Report, Table};
 use crate::result::store::{Manifest, Measurement, RunKind, Stored};
 use crate::result::tune::{Omission, Recipe, TunePoint, TuneResult, TuneStage};
 use crate::support::input;
-use offers::{BYPASSING, Inventory, Offer};
+use crate::wire::flows::AddressRange;
+use offers::{Adjustment, BYPASSING, Inventory, Offer};
 
 /// Setting the gateways up, reading them, and restoring them.
 const BESIDES_SEARCH: Duration = Duration::from_secs(25);
@@ -57,8 +58,8 @@ pub struct TuneStudy<'a> {
 }
 
 impl<'a> TuneStudy<'a> {
-    /// Looks at the DUT.
-    pub fn new(description: &'a Description, options: &TuneOptions) -> Result<Self> {
+    /// Looks at the DUT, and chooses flows that suit every setting.
+    pub fn new(description: &'a mut Description, options: &TuneOptions) -> Result<Self> {
         let known = Vec::from_iter(offers::names().map(|name| (name, name)));
         let read = |names: &[String]| -> Result<Vec<&str>> {
             names.iter().map(|name| input::choose("setting", name, &known)).collect()
@@ -76,7 +77,7 @@ impl<'a> TuneStudy<'a> {
             }
             Inventory::take(plan, direction)?
         };
-        let (mut offers, mut not_tried) = (Vec::new(), Vec::new());
+        let (mut offers, mut not_tried, mut destinations) = (Vec::new(), Vec::new(), None);
         for name in offers::names() {
             let offer = (|| {
                 ensure!(only.is_empty() || only.contains(&name), "--only leaves it out");
@@ -85,6 +86,9 @@ impl<'a> TuneStudy<'a> {
                     allowed.contains(&name) || BYPASSING.iter().all(|it| it.name() != name),
                     "the test's flows would bypass some of the DUT's rules: to allow that, give --allow {name}"
                 );
+                if let Adjustment::Sas(_) = offer.setting {
+                    destinations = Some(common_destinations(description, offer.setting)?);
+                }
                 Ok(offer)
             })();
             match offer {
@@ -93,6 +97,7 @@ impl<'a> TuneStudy<'a> {
                     .push(Omission { setting: name.to_owned(), reason: format!("{fault:#}") }),
             }
         }
+        destinations.into_iter().for_each(|them| description.tester.set_destinations(them));
         let tasks = tasks(&offers, options.rounds);
         let deadline = Instant::now() + options.budget;
         Ok(Self { description, offers, not_tried, tasks, done: BTreeMap::new(), deadline })
@@ -111,18 +116,22 @@ impl<'a> TuneStudy<'a> {
         table.text()
     }
 
+    pub fn description(&self) -> &'a Description {
+        self.description
+    }
+
     pub fn has_offers(&self) -> bool {
         !self.offers.is_empty()
     }
 
-    fn recipe(&self, offers: &[&Offer]) -> Recipe {
+    fn recipe(offers: &[&Offer], testbed: &Testbed) -> Recipe {
         let mut sections = BTreeMap::<&str, String>::new();
         for (section, line) in offers.iter().map(|it| it.setting.key()) {
             *sections.entry(section).or_default() += &line;
         }
         Recipe {
             plan: sections.iter().map(|(name, lines)| format!("[{name}]\n{lines}")).collect(),
-            commands: offers.iter().map(|it| it.commands.as_str()).collect(),
+            commands: testbed.tuning_commands().to_owned(),
         }
     }
 
@@ -146,6 +155,18 @@ impl<'a> TuneStudy<'a> {
         let point = SearchPoint { description, case: &case, seed: Some(step.place) };
         point.search(testbed, &settings, 1, &|_| {}, &mut |_| {})
     }
+}
+
+/// Several SAs need a destination each. The other searches must send the same flows, since their
+/// number alone can change a gateway's speed.
+fn common_destinations(description: &Description, sas: Adjustment) -> Result<AddressRange> {
+    let mut plan = description.plan.clone();
+    ensure!(
+        !plan.site().has_endpoints(),
+        "another number of SAs would have other flows too: set `sas = 1`, or sweep `sa_counts`"
+    );
+    sas.apply(&mut plan);
+    Ok(description.flows(&plan)?.destinations)
 }
 
 /// Each round has the other order than the one before, so that a drift favours no setting.
@@ -228,7 +249,14 @@ impl Programme for TuneStudy<'_> {
         let offers = Vec::from_iter(
             self.offers.iter().filter(|it| settings.iter().any(|name| name == it.name)),
         );
-        let attempt = self.search(testbed, &offers, settings.join("+"), step);
+        let mut attempt = self.search(testbed, &offers, settings.join("+"), step);
+        // A lost login must not count against the setting.
+        if matches!(attempt, Err(_) | Ok(Attempt { halt: Some(Halt::Unready(_)), .. }))
+            && Halt::on_signal().is_ok()
+        {
+            testbed.forget_failure();
+            attempt = self.search(testbed, &offers, settings.join("+"), step);
+        }
         let Attempt { data, halt } = match attempt {
             Err(fault) if settings.is_empty() => return Err(fault),
             other => other
@@ -237,7 +265,8 @@ impl Programme for TuneStudy<'_> {
         let idle = data.iter().flat_map(|it| &it.result.evidence).flat_map(|it| &it.idle_settings);
         let is_idle = idle.into_iter().any(|key| settings.contains(key));
         point.refusal = is_idle.then(|| "it was set, but the traffic did not use it".to_owned());
-        (point.recipe, point.search, point.settings) = (self.recipe(&offers), data, settings);
+        (point.recipe, point.search, point.settings) =
+            (Self::recipe(&offers, testbed), data, settings);
         let halt = match halt {
             // The gateway has worked without it.
             Some(halt @ Halt::Unready(_))

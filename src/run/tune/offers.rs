@@ -8,7 +8,7 @@ use crate::gateway::tuning::PinningPlan;
 use crate::gateway::tuning::knobs::{Abilities, Knob};
 use crate::gateway::{End, Role, Survey, Vpn, deploy};
 use crate::measure::Direction;
-use crate::remote::{Change, Host};
+use crate::remote::Host;
 use crate::run::plan::Plan;
 
 /// Besides the keys of `[tuning]`.
@@ -31,8 +31,6 @@ pub enum Adjustment {
 pub struct Offer {
     pub name: &'static str,
     pub setting: Adjustment,
-    /// What makes it on the DUT, unless the VPN's configuration does.
-    pub commands: String,
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {
@@ -92,32 +90,30 @@ impl<'a> Inventory<'a> {
     pub fn offer(&self, name: &'static str) -> Result<Offer> {
         let setting = self.choose(name)?;
         let Some((named, host, survey, abilities)) = &self.dut else {
-            return Ok(Offer { name, setting, commands: String::new() });
+            return Ok(Offer { name, setting });
         };
         let mut plan = named.clone();
         setting.apply(&mut plan);
         plan.check()?;
         let site = plan.site();
         let end = End::new(&site, Role::Dut)?;
-        let changes = match setting {
-            Adjustment::Pinning(_) => deploy::pinning_changes(&end, host)?,
-            Adjustment::Sas(_) => Vec::new(),
+        match setting {
+            Adjustment::Pinning(_) => drop(deploy::pinning_changes(&end, host)?),
+            Adjustment::Sas(_) => {}
             Adjustment::NicOffload => {
                 ensure!(
                     survey.require_offload(&end).is_ok(),
                     "{} has no IPsec offload",
                     end.tunnel_interface()
                 );
-                Vec::new()
             }
-            Adjustment::RingSize(_) => abilities.tweak(Knob::RingSize, &end)?.changes,
+            Adjustment::RingSize(_) => drop(abilities.tweak(Knob::RingSize, &end)?),
             Adjustment::Switch(knob) => {
                 let changes = abilities.tweak(knob, &end)?.changes;
                 ensure!(!changes.is_empty() || knob == Knob::PerCpuSas, "it is on already");
-                changes
             }
-        };
-        Ok(Offer { name, setting, commands: changes.iter().map(Change::to_string).collect() })
+        }
+        Ok(Offer { name, setting })
     }
 
     fn choose(&self, name: &str) -> Result<Adjustment> {
@@ -130,10 +126,9 @@ impl<'a> Inventory<'a> {
             None => (4, Some([4096, 512]), Some([4, 1])),
         };
         ensure!(cpus > 1 || !["pinning", "queues", "sas"].contains(&name), "it has one CPU");
-        ensure!(
-            plan.tunnel.vpn == Vpn::Ipsec || !["sas", "nic_offload"].contains(&name),
-            "it serves only IPsec"
-        );
+        let needs_sas =
+            name.parse().map_or(["sas", "nic_offload"].contains(&name), Knob::serves_only_ipsec);
+        ensure!(plan.tunnel.vpn == Vpn::Ipsec || !needs_sas, "it serves only IPsec");
         let is_planned = "the plan has it already";
         Ok(match name {
             "pinning" if plan.pinning.is_some() => bail!(is_planned),

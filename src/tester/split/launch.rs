@@ -47,7 +47,8 @@ pub fn greet(
     cap: Option<Mbps>,
 ) -> Result<bool> {
     let path = program()?;
-    let (version, bytes) = (quote(message::version()), path.metadata().context(path.display().to_string())?.len());
+    let (version, bytes) =
+        (quote(message::version()), path.metadata().context(path.display().to_string())?.len());
     let script = match host.access {
         Access::Ssh { .. } => {
             format!("version={version} bytes={bytes}\n{}", include_str!("start.sh"))
