@@ -121,8 +121,13 @@ impl<'a> Background<'a> {
         checks: &'a [Observation],
         limits: TrialLimits,
     ) -> Self {
+        // The full trials with which a climb began say nothing of the capacity.
+        let top =
+            (0..trials.len()).max_by(|&a, &b| trials[a].asked.0.total_cmp(&trials[b].asked.0));
+        let after_climb = &trials[top.filter(|_| limits.climbs).unwrap_or(0)..];
         let most = |full_only: bool| {
-            let trials = trials.iter().filter(|trial| !full_only || limits.is_full(trial));
+            let trials = if full_only { after_climb } else { trials }.iter();
+            let trials = trials.filter(|trial| !full_only || limits.is_full(trial));
             trials.map(|trial| trial.forwarded.0).reduce(f64::max)
         };
         let capacity = most(true).or(most(false)).unwrap_or(0.0).max(limits.lowest_load());

@@ -10,6 +10,10 @@ const LOST_AFTER: usize = 4;
 const STEP_UNDER_NOISE: f64 = 0.0125;
 /// A trial that missed its goal by no more frames than this may have lost them by chance.
 const STRAY_FRAMES: f64 = 4.0;
+/// A search climbs until it loses this share, since a path may lose less at any load.
+const CLEAR_OVERLOAD: f64 = 0.2;
+/// After a smaller loss it tries so many times what was forwarded.
+const CAUTIOUS_STEP: f64 = 1.5;
 
 /// The trial that would narrow the bracket, by its load.
 pub enum Want {
@@ -77,7 +81,7 @@ impl<'a> Bracket<'a> {
 
     /// Whether trials keep failing, so that the load may not be the cause.
     pub fn is_lost(&self) -> bool {
-        self.failed.len() >= LOST_AFTER + self.passed.len()
+        self.failed.len() >= LOST_AFTER + self.passed.len() && self.climb().is_none()
     }
 
     /// The full trials that failed, but not because they slowed down.
@@ -85,10 +89,39 @@ impl<'a> Bracket<'a> {
         self.failed.iter().filter(|it| self.limits.is_full(it) && it.fade.is_none()).count()
     }
 
+    /// The next load of a search that climbs, until it has overloaded the path.
+    fn climb(&self) -> Option<f64> {
+        let top = self.history.iter().max_by(|a, b| a.asked.0.total_cmp(&b.asked.0))?;
+        let may_rise = self.limits.climbs
+            && top.loss() < CLEAR_OVERLOAD
+            && !top.generator_fell_short()
+            && top.asked.0 < self.limits.line_rate.0 * (1.0 - SAME);
+        let load = match top.passes(self.goal) {
+            true => self.limits.load_above(top.load.0),
+            false => top.forwarded.0 * CAUTIOUS_STEP,
+        };
+        self.untried(load).filter(|_| may_rise)
+    }
+
+    /// Whether `failure` was one of a climb's first, which carry few frames, and a far higher load passed.
+    fn was_outclimbed(&self, failure: &Observation) -> bool {
+        let is_far_above = |lower: &Observation| lower.load.0 > failure.load.0 * 1.2;
+        self.limits.climbs
+            && self.limits.was_stretched(failure)
+            && self.lower().is_some_and(is_far_above)
+    }
+
     pub fn want(&self) -> Want {
+        if let Some(load) = self.climb() {
+            return Want::Short(load);
+        }
         let confirmed = self.passed.iter().rev().find(|trial| self.limits.is_full(trial)).copied();
         let above = confirmed.map_or(&self.failed[..], |trial| self.failed_above(trial));
-        let refuted: Vec<_> = above.iter().filter(|t| self.limits.is_full(t)).copied().collect();
+        let refuted: Vec<_> = above
+            .iter()
+            .filter(|t| self.limits.is_full(t) && !self.was_outclimbed(t))
+            .copied()
+            .collect();
         let Some(lower) = self.lower() else { return self.descend() };
         // Short trials flatter this gateway if a full one failed at a load that they passed.
         match refuted.first() {

@@ -301,6 +301,50 @@ impl Fast {
 mod tests {
     use super::*;
 
+    /// The answer for a goal of 1% on a path of `capacity` that drops `share` at random, and the top load.
+    fn climb(capacity: f64, share: f64, seconds: u64, seed: u64) -> (Answer, f64) {
+        let (full, mut random) = (Duration::from_secs(seconds), fastrand::Rng::with_seed(seed));
+        let mut search = Fast::new(Pps(2200.0), full, None, Rules::Usual).climbing(true);
+        let mut left = Duration::from_secs(seconds.max(3) * 20);
+        while let step @ (Next::Trial(load, duration) | Next::Check(load, duration)) =
+            search.next(0.01, left)
+        {
+            let frames = (load.0.min(capacity) * duration.as_secs_f64()) as usize;
+            let dropped = (0..frames).filter(|_| random.f64() < share).count();
+            let forwarded = Pps(load.0.min(capacity) * (1.0 - dropped as f64 / frames as f64));
+            let (lost, asked) = (1.0 - forwarded / load, load);
+            let rest = Observation { frames_per_loss: 1.0, ..Observation::default() };
+            search.record(
+                step,
+                Observation { asked, load, duration, forwarded, lost, lag: lost, ..rest },
+            );
+            left -= duration;
+        }
+        (search.answer(0.01), search.trials().iter().map(|it| it.load.0).fold(0.0, f64::max))
+    }
+
+    #[test]
+    fn random_loss_does_not_end_a_climb() {
+        for (capacity, seconds) in [(900.0, 2), (900.0, 5), (900.0, 30), (5000.0, 2), (5000.0, 5)] {
+            let mut wrong = Vec::new();
+            for (share, seed) in [0.0, 0.005, 0.012, 0.02, 0.05]
+                .into_iter()
+                .flat_map(|it| (0..20).map(move |seed| (it, seed)))
+            {
+                let (answer, top) = climb(capacity, share, seconds, seed);
+                let is_near = |rate: Pps| rate.0 > f64::min(capacity, 2200.0) * 0.85;
+                let is_right = match &answer {
+                    Answer::Met(found, _) => share < 0.02 && is_near(found.forwarded),
+                    Answer::RuledOut(rate) => share > 0.01 && rate.is_none_or(is_near),
+                    Answer::Unmet => share > 0.01,
+                };
+                assert!(top <= capacity * 2.0, "{top}");
+                wrong.extend((!is_right).then(|| format!("{share} {seed} {answer:?}")));
+            }
+            assert!(wrong.is_empty(), "{capacity} for {seconds} s: {wrong:#?}");
+        }
+    }
+
     #[test]
     fn short_trials_that_lag_from_a_pause_do_not_lower_the_result() {
         const CAPACITY: f64 = 2300.0;

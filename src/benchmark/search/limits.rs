@@ -50,6 +50,11 @@ impl TrialLimits {
         if self.climbs { passed * CLIMBING_STEP } else { self.line_rate.0 }
     }
 
+    /// Whether `trial` is a full one only because its load is too low for a short one.
+    pub fn was_stretched(&self, trial: &Observation) -> bool {
+        self.short(trial.asked) >= self.full
+    }
+
     pub fn allowed(&self, load: f64) -> Pps {
         Pps(load.clamp(self.lowest_load(), self.line_rate.0))
     }
