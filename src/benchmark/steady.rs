@@ -233,4 +233,14 @@ mod tests {
         assert!(explained(50, stalled).contains("stalled for 80 ms"));
         assert_eq!([explained(500, stalled), explained(0, stalled)], ["", ""]);
     }
+
+    #[test]
+    fn a_soak_with_an_outage_has_forwarded_what_arrived() {
+        let (duration, forwarded) = (std::time::Duration::from_secs(10), Pps(30.0));
+        let outcome =
+            Outcome { duration, sent: 1000, received: 500, forwarded, ..Outcome::default() };
+        let record =
+            TrialRecord::new(&outcome, &crate::units::FrameSize::MIN.into(), Purpose::Soak);
+        assert_eq!(record.forwarded_pps, Pps(50.0));
+    }
 }

@@ -381,6 +381,13 @@ impl TrialRecord {
     /// The record of `outcome`.
     pub fn new(outcome: &Outcome, frames: &FrameMix, purpose: Purpose) -> Self {
         let other = outcome.other_direction.as_deref();
+        // The steady rate would take a soak's one outage for a lasting loss.
+        let forwarded = match purpose {
+            Purpose::Soak => {
+                outcome.sent_rate() * (outcome.received as f64 / outcome.sent.max(1) as f64)
+            }
+            _ => outcome.forwarded,
+        };
         Self {
             purpose,
             direction: outcome.direction,
@@ -392,8 +399,8 @@ impl TrialRecord {
             lost: outcome.lost(),
             sent_mbps: frames.mbps(outcome.sent_rate()),
             sent_pps: outcome.sent_rate(),
-            forwarded_mbps: frames.mbps(outcome.forwarded),
-            forwarded_pps: outcome.forwarded,
+            forwarded_mbps: frames.mbps(forwarded),
+            forwarded_pps: forwarded,
             damage: outcome.damage,
             tester: outcome.tester,
             latency: outcome.latency.clone(),
