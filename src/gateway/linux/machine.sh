@@ -36,7 +36,9 @@ nic() {
     echo "== irqs $1"
     for irq in "$device"/msi_irqs/*; do
         irq=/proc/irq/${irq##*/}
-        read -r cpus <"$irq/effective_affinity_list" || read -r cpus <"$irq/smp_affinity_list" || continue
+        # An interrupt moves only when it next fires, so the CPU that it was given counts first.
+        read -r cpus <"$irq/smp_affinity_list" || continue
+        case $cpus in *[,-]*) cpus=$(grep . "$irq/effective_affinity_list" || echo "$cpus") ;; esac
         for handler in "$irq"/*/; do
             handler=${handler%/}
             echo "${irq##*/} $cpus ${handler##*/}"
