@@ -13,7 +13,7 @@ use crate::units::{Family, FrameSize, UDP_HEADER_BYTES};
 use crate::wire::ping::Ping;
 
 /// A size that is lost so often is too large.
-const TRIES: usize = 4;
+const TRIES: usize = 8;
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 
 /// No packet above `most` bytes is tried.
@@ -34,7 +34,12 @@ pub fn find(pings: &Pings, most: u16) -> Result<u16> {
         }
         Ok(false)
     };
-    let known = || Ok(options::route(flow.1.to)?.1.min(most).min(FrameSize::MAX.packet_bytes()));
+    let known = || {
+        Ok(options::route(&pings.board.sockets[flow.1.socket], flow.1.to)?
+            .1
+            .min(most)
+            .min(FrameSize::MAX.packet_bytes()))
+    };
     narrow(headers + Ping::MIN_BYTES as u16, known, passes)
 }
 

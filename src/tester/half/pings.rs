@@ -12,6 +12,7 @@ use anyhow::{Result, bail};
 use super::beacon::Beacon;
 use crate::support::background::Repeating;
 use crate::support::{console, interrupt};
+use crate::tester::port::udp::options;
 use crate::tester::port::udp::{SocketSet, Way};
 use crate::units::Pps;
 use crate::wire::ping::{Ping, Token};
@@ -68,6 +69,15 @@ impl Pings {
     pub fn open_flows(&self, patience: Duration) -> Result<()> {
         let (mut since, mut said, mut left) = (Instant::now(), false, self.own.len());
         let mut refusal: Option<io::Error> = None;
+        if let Some((_, Way { socket, to })) = self.own.first()
+            && options::route(&self.board.sockets[*socket], *to).is_ok_and(|it| it.0 == to.ip())
+            && !to.ip().is_loopback()
+        {
+            console::note(format_args!(
+                "Warning: {} is an address of the machine that sends, so no frame leaves it",
+                to.ip()
+            ));
+        }
         loop {
             let is_closed = |it: &NearFlow| self.board.ways()[it.0 as usize].is_none();
             let closed = Vec::from_iter(self.own.iter().copied().filter(is_closed));

@@ -113,8 +113,7 @@ impl SocketTerminal {
     fn own_address(&self) -> Result<IpAddr> {
         let board = &self.pings.board;
         let way = board.ways().iter().find_map(|way| *way).context("the halves have not met")?;
-        let bound = board.sockets[way.socket].local_addr()?.ip();
-        Ok(if bound.is_unspecified() { options::route(way.to)?.0 } else { bound })
+        Ok(options::route(&board.sockets[way.socket], way.to)?.0)
     }
 }
 

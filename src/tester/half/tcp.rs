@@ -35,8 +35,10 @@ impl TcpPath {
         // Linux does not pace the first ten segments, and paces the rest in groups. Those are 64 KiB
         // on the shortest paths, and half as large for each 512 us of round trip.
         let group = 65_536.0 / (self.round_trip.as_secs_f64() / 2.0 / 512e-6).floor().exp2();
-        let paced = budget * 0.97 - 12.0 * mtu - 1.5 * group;
-        ensure!(paced >= budget / 4.0, "-l is too low for TCP's bursts on this path");
+        let bursts = 12.0 * mtu + 1.5 * group;
+        let paced = budget * 0.97 - bursts;
+        let enough = (bursts / 0.7 + 1500.0) * 8.0 / 1e6 / TrafficCap::WINDOW.as_secs_f64();
+        ensure!(paced >= budget / 4.0, "TCP's bursts on this path need -l {}M", enough.ceil());
         let payload = paced * (mtu + 14.0 - HEADER_BYTES) / (mtu + 14.0);
         Ok(Mbps(payload * 8.0 / 1e6 / TrafficCap::WINDOW.as_secs_f64()).min(FASTEST))
     }

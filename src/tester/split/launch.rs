@@ -1,12 +1,14 @@
 //! Starts this program on another machine, and copies it there for the run if need be.
 
 use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::poll::{PollFd, PollFlags, poll};
 
 use crate::remote::shell::quote;
 use crate::remote::{Access, Host};
@@ -18,6 +20,7 @@ use crate::units::Mbps;
 const MAX_GREETING_BYTES: u64 = 1 << 16;
 /// Small enough for the lowest cap.
 const COPY_BLOCK_BYTES: usize = 2048;
+const COPY_STALL_SECONDS: u16 = 60;
 const INSTALL: &str = "install the same version there, or run from a binary that \
     scripts/build-portable has made for that kind of machine";
 
@@ -60,7 +63,7 @@ pub fn greet(
     for line in from.take(MAX_GREETING_BYTES).split(b'\n') {
         match String::from_utf8_lossy(&line?).trim_end().strip_prefix("== ").unwrap_or_default() {
             "ready" => return Ok(true),
-            "send" => copy(&std::fs::read(&path)?, to, cap),
+            "send" => copy(&std::fs::read(&path)?, to, cap)?,
             "broken" => bail!("our binary was copied there, and does not run: {INSTALL}"),
             other => {
                 if let Some(what) = other.strip_prefix("lacks ") {
@@ -94,15 +97,19 @@ fn offer_copy(host: &Host, what: &str, bytes: u64) -> Result<()> {
 
 /// SSH may use the path that is measured, so the copy keeps well under `cap`. If it fails, the
 /// shell has ended and says why.
-fn copy(binary: &[u8], to: &mut ChildStdin, cap: Option<Mbps>) {
+fn copy(binary: &[u8], to: &mut ChildStdin, cap: Option<Mbps>) -> Result<()> {
     let seconds = cap.map_or(0.0, |cap| COPY_BLOCK_BYTES as f64 * 8.0 / (cap.0 * 1e6 * 0.7));
     let (gap, mut due) = (Duration::from_secs_f64(seconds), Instant::now());
     for block in binary.chunks(COPY_BLOCK_BYTES) {
         // No more than 5 ms are made up after a wait.
         due = due.max(Instant::now() - Duration::from_millis(5)) + gap;
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
+        let room =
+            poll(&mut [PollFd::new(to.as_fd(), PollFlags::POLLOUT)], COPY_STALL_SECONDS * 1000);
+        ensure!(room != Ok(0), "the copy of our binary stood still for {COPY_STALL_SECONDS} s");
         if to.write_all(block).is_err() {
-            return;
+            break;
         }
     }
+    Ok(())
 }

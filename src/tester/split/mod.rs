@@ -32,8 +32,9 @@ use line::{Hotline, PATIENCE};
 #[cfg(any(test, feature = "internals"))]
 pub use merge::replay;
 
-/// A login and the copy of the binary end by themselves.
-const STARTING: Patience = Patience::only_after_signal(Duration::ZERO);
+/// For a login and the copy of the binary. `start.sh` waits as long.
+const STARTING: Patience =
+    Patience { usual: Duration::from_secs(1800), after_signal: Duration::ZERO };
 
 /// A machine that runs a half.
 #[derive(Clone, Debug)]

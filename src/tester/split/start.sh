@@ -23,7 +23,7 @@ for place in "${TMPDIR:-/tmp}" /var/tmp "$HOME"; do
 done
 [ -n "$folder" ] || { echo "there is no folder in which a program may be stored and run" >&2; exit 1; }
 echo '== send'
-head -c "${bytes:?}" >"$folder/equilibrium" || exit
+timeout 1800 head -c "${bytes:?}" >"$folder/equilibrium" || exit
 [ "$("$folder/equilibrium" half --identify </dev/null)" = "$version" ] || { echo '== broken'; exit 1; }
 echo '== ready'
 "$folder/equilibrium" half

@@ -51,9 +51,9 @@ pub fn drops(socket: &UdpSocket) -> io::Result<u32> {
     words::<9>(socket, libc::SOL_SOCKET, libc::SO_MEMINFO).map(|words| words[8])
 }
 
-/// Our address towards `to`, and the MTU as far as the kernel knows it. Nothing is sent.
-pub fn route(to: SocketAddr) -> io::Result<(IpAddr, u16)> {
-    let socket = UdpSocket::bind((any_address(to.ip()), 0))?;
+/// Our address from `socket` towards `to`, and the MTU as far as the kernel knows it. Nothing is sent.
+pub fn route(socket: &UdpSocket, to: SocketAddr) -> io::Result<(IpAddr, u16)> {
+    let socket = UdpSocket::bind((socket.local_addr()?.ip(), 0))?;
     socket.connect(to)?;
     let [mtu] = match to {
         SocketAddr::V4(_) => words(&socket, libc::IPPROTO_IP, libc::IP_MTU)?,
