@@ -46,6 +46,7 @@ impl<'a> IkeDatagram<'a> {
     }
 
     /// The datagram in a packet of our daemon's, or in the first fragment of one.
+    #[cfg(any(test, target_os = "linux"))]
     pub fn leaving(packet: &'a [u8]) -> Option<Self> {
         let packet = OuterPacket::of_ip(packet)?;
         Self::of(&packet, 0).filter(|_| packet.fragment.is_none_or(|place| place.offset == 0))
@@ -95,6 +96,7 @@ impl<'a> IkeDatagram<'a> {
 }
 
 /// The source of `packet`, if that is UDP or a fragment of it.
+#[cfg(target_os = "linux")]
 pub fn udp_source(packet: &[u8]) -> Option<IpAddr> {
     OuterPacket::of_ip(packet).filter(|packet| packet.protocol == UDP).map(|it| it.source())
 }

@@ -163,6 +163,7 @@ impl<'a> OuterPacket<'a> {
     }
 
     /// For a packet with no frame around it.
+    #[cfg(any(test, target_os = "linux"))]
     pub fn of_ip(packet: &'a [u8]) -> Option<Self> {
         Self::of_family(Family::of_packet(packet), packet)
     }
