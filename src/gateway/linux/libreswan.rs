@@ -95,7 +95,7 @@ fn conf(end: &End) -> Result<String> {
     // By default the tester rekeys with a group, which libreswan takes only with PFS on.
     let has_group =
         |one: &String| one.split('-').filter_map(for_libreswan).any(|it| it.0 == Part::Group);
-    if ike.esp_proposals.is_some() && !esp.0.iter().any(has_group) {
+    if ike.esp_proposals.is_some_and(|given| !given.0.iter().any(has_group)) {
         common += "\tpfs=no\n";
     }
     let mut text = String::new();
